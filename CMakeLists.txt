@@ -4,6 +4,9 @@ project(gpumem VERSION 0.1.0 LANGUAGES C CXX ASM)
 option(GPUMEM_BUILD_TESTS
   "Build the tests and the timing benchmarks; needs GoogleTest, Google Benchmark, nvcc and PyTorch" OFF)
 option(GPUMEM_WERROR "Treat compiler warnings as errors" OFF)
+# Headers take most of the time to compile and to lint, and this way each target reads them once.
+option(CMAKE_UNITY_BUILD "Compile each target as one file; off is quicker after a small edit" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

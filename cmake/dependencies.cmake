@@ -30,6 +30,7 @@ gpumem_fetch_source(GPUMEM_JEMALLOC_SOURCE_DIR jemalloc jemalloc_5.3.0.orig.tar.
 function(gpumem_add_abseil)
   set(ABSL_PROPAGATE_CXX_STD ON)
   set(BUILD_SHARED_LIBS OFF)
+  set(CMAKE_UNITY_BUILD OFF)
   # This release relies on <cstdint> being included for it, which GCC 13 stopped doing.
   string(APPEND CMAKE_CXX_FLAGS " -w -include cstdint")
   add_subdirectory("${GPUMEM_ABSEIL_SOURCE_DIR}" deps/abseil-build EXCLUDE_FROM_ALL)

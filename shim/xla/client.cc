@@ -13,10 +13,10 @@
 namespace gpumem::xla {
 namespace {
 
-constexpr AllocatorSetting kSetting{"JAX", "XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"};
+constexpr AllocatorSetting kJaxSetting{"JAX", "XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"};
 constexpr std::string_view kAllocatorOption = "allocator";
 constexpr std::string_view kPreallocateOption = "preallocate";
-constexpr std::string_view kPerBufferAllocator = kSetting.per_buffer;
+constexpr std::string_view kPerBufferAllocator = kJaxSetting.per_buffer;
 constexpr float kUsualFraction = 0.75;
 
 constinit thread_local bool priming_expected = false;
@@ -34,7 +34,7 @@ std::string_view ChosenAllocator(Options options) {
   const NamedValue* option = Find(options, kAllocatorOption, NamedValue::Type::kString);
   if (option == nullptr) return {};
   const std::string_view name(option->text, option->value_size);
-  return name == "default" && std::getenv(kSetting.variable) == nullptr ? "" : name;
+  return name == "default" && std::getenv(kJaxSetting.variable) == nullptr ? "" : name;
 }
 
 // With preallocation off, `cuda_async` would report a limit of zero and ignore the fraction, and
@@ -48,7 +48,7 @@ std::vector<NamedValue> WithPerBufferAllocator(Options options) {
                      .name = kAllocatorOption.data(),
                      .name_size = kAllocatorOption.size(),
                      .type = NamedValue::Type::kString,
-                     .text = kSetting.per_buffer,
+                     .text = kJaxSetting.per_buffer,
                      .value_size = kPerBufferAllocator.size()});
   return changed;
 }
@@ -96,7 +96,7 @@ Error* CreateClient(Runtime& runtime, const Plugin& plugin, ClientCreate& call) 
 
   if (!per_buffer) {
     runtime.Announce(*runtime.device(0));  // No allocation will come to do it.
-    LogHiddenBuffers(runtime, kSetting, chosen);
+    LogHiddenBuffers(runtime, kJaxSetting, chosen);
   } else if (replacing) {
     runtime.NoteReplaced(DescribeDefault(given));
   }

@@ -11,7 +11,7 @@
 namespace gpumem::xla {
 namespace {
 
-constexpr AllocatorSetting kSetting{"TensorFlow", "TF_GPU_ALLOCATOR", "cuda_malloc_async"};
+constexpr AllocatorSetting kTensorFlowSetting{"TensorFlow", "TF_GPU_ALLOCATOR", "cuda_malloc_async"};
 
 bool IsInTensorFlow(const void* code) {
   Dl_info library{};
@@ -25,13 +25,13 @@ bool IsInTensorFlow(const void* code) {
 void ChooseTensorFlowsAllocator(Runtime& runtime, const void* caller) {
   static constinit std::atomic<bool> done = false;
   if (!IsInTensorFlow(caller) || done.exchange(true)) return;
-  const char* given = std::getenv(kSetting.variable);
+  const char* given = std::getenv(kTensorFlowSetting.variable);
   const std::string_view chosen = given == nullptr ? "" : given;
   const bool replacing = runtime.mode() == Mode::kReplace;
   if (replacing && chosen.empty()) {
-    setenv(kSetting.variable, kSetting.per_buffer, /*replace=*/1);
-  } else if (chosen != kSetting.per_buffer && chosen != "cuda_malloc") {
-    LogHiddenBuffers(runtime, kSetting, chosen);
+    setenv(kTensorFlowSetting.variable, kTensorFlowSetting.per_buffer, /*replace=*/1);
+  } else if (chosen != kTensorFlowSetting.per_buffer && chosen != "cuda_malloc") {
+    LogHiddenBuffers(runtime, kTensorFlowSetting, chosen);
     return;
   }
   if (replacing) runtime.NoteReplaced("TensorFlow's preallocation");
