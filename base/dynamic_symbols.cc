@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include <atomic>
-#include <initializer_list>
 
 namespace gpumem {
 
@@ -11,10 +10,9 @@ DlsymFunction RealDlsym() {
   static constinit std::atomic<void*> found = nullptr;
   void* function = found.load(std::memory_order_relaxed);
   if (function == nullptr) {
-    // dlsym took a new version when it moved into libc.
-    for (const char* version : {"GLIBC_2.34", "GLIBC_2.2.5"}) {
-      if (function == nullptr) function = dlvsym(RTLD_NEXT, "dlsym", version);
-    }
+    // Every glibc has this version: in libdl, or from 2.34 in libc. Trying a newer one first would
+    // allocate an error message where it is missing, perhaps from a malloc that called dlsym.
+    function = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
     found.store(function, std::memory_order_relaxed);
   }
   return reinterpret_cast<DlsymFunction>(function);

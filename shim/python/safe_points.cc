@@ -1,6 +1,7 @@
 #include "shim/python/safe_points.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -165,6 +166,7 @@ void CloseSafePoints() {
   WaitForOurThreads();
 }
 
-bool IsMainThread() { return gettid() == getpid(); }
+// glibc has gettid() only from 2.30.
+bool IsMainThread() { return syscall(SYS_gettid) == getpid(); }
 
 }  // namespace gpumem::python
