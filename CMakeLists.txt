@@ -21,8 +21,13 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")
+if(SKBUILD)  # Keeps this machine's paths out of a wheel.
+  add_compile_options("-ffile-prefix-map=${PROJECT_SOURCE_DIR}/="
+    "-ffile-prefix-map=${PROJECT_BINARY_DIR}/=")
+endif()
 
 find_package(Threads REQUIRED)
+include(cmake/optional_parts.cmake)
 include(cmake/cuda_headers.cmake)
 include(cmake/dependencies.cmake)
 
@@ -40,6 +45,7 @@ endif()
 foreach(layer base driver allocator policies diagnosis trace runtime shim simulator cli)
   add_subdirectory(${layer})
 endforeach()
+add_subdirectory(cmake/install)
 
 if(GPUMEM_BUILD_TESTS)
   enable_testing()

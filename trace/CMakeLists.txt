@@ -2,11 +2,6 @@
 add_library(gpumem_trace_recorder STATIC recorder.cc trace_file.cc)
 target_link_libraries(gpumem_trace_recorder PUBLIC gpumem_diagnosis)
 
-find_package(ZLIB QUIET)
-if(NOT ZLIB_FOUND)
-  return()
-endif()
-
 add_library(gpumem_trace_reader STATIC
   csv_reader.cc input.cc pickle.cc reader.cc recording_reader.cc retell.cc snapshot.cc
   snapshot_reader.cc)
