@@ -21,7 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 CONFIG = ROOT / ".clang-tidy"
 # GCC 12's own stable_sort calls a deprecated function. The compiler still checks our calls.
-CLANG_TIDY = ("clang-tidy-22", "--quiet", "--extra-arg=-Wno-deprecated-declarations")
+FOR_CLANG = ("-Wno-deprecated-declarations", "-Wno-unknown-warning-option")
 
 
 @dataclass
@@ -83,7 +83,15 @@ def complaints(unit: Unit, joined: Path) -> str | None:
     ]
     joined.write_text("".join(text for _, text in lines))
     result = subprocess.run(
-        [*CLANG_TIDY, f"--config-file={CONFIG}", joined, "--", *unit.flags],
+        [
+            "clang-tidy-22",
+            "--quiet",
+            f"--config-file={CONFIG}",
+            joined,
+            "--",
+            *unit.flags,
+            *FOR_CLANG,
+        ],
         capture_output=True,
         text=True,
         check=False,
