@@ -6,7 +6,7 @@ if(NOT CLI11_FOUND OR NOT nlohmann_json_FOUND OR NOT TARGET gpumem_trace_replay)
 endif()
 
 add_executable(gpumem_cli child_process.cc failure.cc gate.cc installation.cc job_record.cc main.cc
-  replay.cc replay_diagnosis.cc run.cc scratch_folder.cc simulate.cc)
+  replay.cc replay_diagnosis.cc run.cc scratch_folder.cc simulate.cc terminal.cc)
 set_target_properties(gpumem_cli PROPERTIES OUTPUT_NAME gpumem)
 target_link_libraries(gpumem_cli PRIVATE
   gpumem_monitor gpumem_trace_replay gpusim_machine CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -65,16 +65,17 @@ std::string ReportStart(const Stamp& stamp, std::string_view mode, std::string_v
       .Line();
 }
 
-std::string ReportStep(const Stamp& stamp, const Step& step) {
+std::string ReportStep(const Stamp& stamp, const Step& step, const std::map<int, Bytes>& usable) {
   std::string lines;
   for (const DeviceUsage& usage : step.devices) {
-    lines += ReportEvent("step", stamp)
-                 .Add("device", usage.device)
-                 .Add("step", step.number)
-                 .Add("live_bytes", usage.live)
-                 .Add("peak_live_bytes", usage.peak_live)
-                 .Add("held_bytes", usage.held)
-                 .Line();
+    JsonObject event = ReportEvent("step", stamp);
+    event.Add("device", usage.device)
+        .Add("step", step.number)
+        .Add("live_bytes", usage.live)
+        .Add("peak_live_bytes", usage.peak_live)
+        .Add("held_bytes", usage.held);
+    if (usable.contains(usage.device)) event.Add("usable_bytes", usable.at(usage.device));
+    lines += event.Line();
   }
   return lines;
 }

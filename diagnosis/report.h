@@ -4,6 +4,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -27,8 +28,9 @@ JsonObject& AddFrame(JsonObject& object, const Frame& frame);
 JsonObject& AddSite(JsonObject& object, const CallSite& site);
 
 std::string ReportStart(const Stamp& stamp, std::string_view mode, std::string_view policy);
-std::string ReportStep(const Stamp& stamp, const Step& step);  // A line for each device.
+// A line for each device, with the most that its tensors can get if `usable` has that.
+std::string ReportStep(const Stamp& stamp, const Step& step, const std::map<int, Bytes>& usable);
 std::string ReportLeak(const Stamp& stamp, const Leak& leak);
-std::string ReportSummary(const Stamp& stamp, const Summary& summary);  // Likewise.
+std::string ReportSummary(const Stamp& stamp, const Summary& summary);  // A line for each device.
 
 }  // namespace gpumem

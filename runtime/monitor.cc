@@ -40,7 +40,7 @@ void Monitor::SetHolderFinder(HolderFinder* finder) {
 }
 
 void Monitor::Start(Mode mode_in_force) {
-  publisher_.PublishStart(ModeName(mode_in_force), settings_.policy->Name());
+  const Stamp start = publisher_.PublishStart(ModeName(mode_in_force), settings_.policy->Name());
   const MutexLock lock(mutex_);
   watching_ = true;
   const bool is_explicit = settings_.step.kind != StepSetting::Kind::kAuto;
@@ -54,6 +54,7 @@ void Monitor::Start(Mode mode_in_force) {
                                                      : trace::RecordedMode::kReplace,
                      sites_, log_);
   if (!recorder_) return;
+  recorder_->Process(start);
   if (is_explicit) recorder_->ExplicitOnly(settings_.step.function);
   for (const auto& [file, line] : settings_.ignore) recorder_->Ignore(file, line.value_or(0));
   if (holder_finder_ != nullptr) recorder_->Mark(Tag::kHolderFinder);
@@ -302,14 +303,11 @@ void Monitor::Keep(Findings findings, absl::FunctionRef<void(Recorder&)> record)
 
 void Monitor::Publish(Findings& findings) {
   if (!findings.steps.empty()) gauge_.OnStepEnded();
-  if (findings.definition) {
-    // The last step is judged after the driver has shut down, so the gauge needs an answer by then.
-    for (const DeviceUsage& usage : findings.steps.back().devices) gauge_.Usable(usage.device);
-  }
   std::vector<Inquiry> inquiries = std::move(findings.inquiries);
   publisher_.Publish(std::move(findings), [&](int device) { return AskUsable(device); });
   for (Inquiry& inquiry : inquiries) {
-    gauge_.Usable(inquiry.device);  // Likewise.
+    // Its leak may be told after the driver has shut down, so the gauge needs an answer by then.
+    gauge_.Usable(inquiry.device);
     holder_finder_.load()->Find(std::move(inquiry.blocks), [this, id = inquiry.id](Holder holder) {
       Observe([&](Diagnosis& diagnosis) { return diagnosis.OnHolder(id, holder); },
               [&](Recorder& recorder) { recorder.Answer(id, holder); });

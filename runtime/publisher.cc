@@ -97,16 +97,26 @@ Publisher::Publisher(std::string_view report_path, const ProcessIdentity& proces
   }
 }
 
-void Publisher::PublishStart(std::string_view mode, std::string_view policy) {
-  Report("", ReportStart(Now(), mode, policy));
+Stamp Publisher::PublishStart(std::string_view mode, std::string_view policy) {
+  const Stamp stamp = Now();
+  Report("", ReportStart(stamp, mode, policy));
+  return stamp;
 }
 
 void Publisher::Publish(Findings findings, absl::FunctionRef<std::optional<Bytes>(int)> usable) {
   RankByUrgency(findings.leaks, usable);
   const Stamp stamp = Now();
+  // Asked even with no report: a trace records the answer, and the last step is judged after the
+  // driver has shut down, so the gauge needs one by then.
+  std::map<int, Bytes> room;
+  if (findings.definition) {
+    for (const DeviceUsage& usage : findings.steps.back().devices) {
+      if (const std::optional<Bytes> bytes = usable(usage.device)) room[usage.device] = *bytes;
+    }
+  }
   std::string steps;
   if (report_ && !report_failed_) {
-    for (const Step& step : findings.steps) steps += ReportStep(stamp, step);
+    for (const Step& step : findings.steps) steps += ReportStep(stamp, step, room);
   }
   if (findings.definition) {
     const std::string text = DescribeSteps(*findings.definition, ViewOfFiles());

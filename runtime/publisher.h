@@ -28,7 +28,8 @@ class Publisher {
   // written costs one warning.
   Publisher(std::string_view report_path, const ProcessIdentity& process, Log& log);
 
-  void PublishStart(std::string_view mode, std::string_view policy);
+  // Returns the event's stamp, which lasts as long as the publisher.
+  Stamp PublishStart(std::string_view mode, std::string_view policy);
   // `usable` tells the most that a device's tensors can get, if that is known. It ranks the leaks,
   // and tells the forecasts that do not fit.
   void Publish(Findings findings, absl::FunctionRef<std::optional<Bytes>(int device)> usable);

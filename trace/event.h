@@ -12,6 +12,7 @@
 #include "base/units.h"
 #include "diagnosis/events.h"
 #include "diagnosis/memory/card.h"
+#include "diagnosis/report.h"
 
 namespace gpumem::trace {
 
@@ -34,6 +35,7 @@ struct Event {
 
     // The rest of what Diagnosis is told, in gpumem's own traces only.
     kStart,           // observed; the first event
+    kProcess,         // process; follows it
     kFailure,         // failure
     kBackward,        // origin
     kOptimizerBegin,  // optimizer, origin
@@ -64,6 +66,7 @@ struct Event {
   int64_t count = 0;
   bool observed = false;                   // Whether the mode was.
   const FailedRequest* failure = nullptr;  // Lasts as long as the event.
+  const Stamp* process = nullptr;          // Likewise.
   bool found = false;
   std::string text;
   std::string advice;
@@ -78,6 +81,7 @@ struct Description {
   std::string_view format;         // "gpumem", "csv" or "pytorch-snapshot"
   std::string_view position_unit;  // Such as "line".
   std::vector<std::string> notes;  // What the user should know of this trace; one line each.
+  bool stops_early = false;        // A recording that was cut off, or reached its limit.
   std::map<int, Bytes> pytorch_peak_reserved;  // By device, in a snapshot.
 };
 

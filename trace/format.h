@@ -65,6 +65,9 @@ enum class Tag : uint8_t {
   kHolder = 28,  // inquiry, found, text, advice (a text)
   kStop = 29,
   kFailure = 30,  // site, and the fields of trace/failure_fields.h
+
+  // The first record: the stamp of the report's `start` event.
+  kProcess = 31,  // milliseconds since the Unix epoch, run id (a text), host (a text), pid, rank
 };
 
 // Maps the differences 0, -1, 1, -2 ... to 0, 1, 2, 3 ..., so that small ones are short.

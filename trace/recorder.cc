@@ -58,6 +58,13 @@ Recorder::~Recorder() {
   Flush();
 }
 
+void Recorder::Process(const Stamp& start) {
+  const auto time = std::chrono::floor<std::chrono::milliseconds>(start.time.time_since_epoch());
+  PutEvent(Tag::kProcess,
+           {static_cast<uint64_t>(time.count()), UseText(start.run_id), UseText(start.host),
+            static_cast<uint32_t>(start.pid), static_cast<uint32_t>(start.rank)});
+}
+
 void Recorder::Allocate(const Allocation& allocation) {
   if (std::exchange(stream_, allocation.stream) != allocation.stream) Put(Tag::kStream, {stream_});
   PutEvent(Tag::kAllocate, {UseAddress(allocation.device, allocation.address),

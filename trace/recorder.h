@@ -14,6 +14,7 @@
 #include "diagnosis/events.h"
 #include "diagnosis/holder.h"
 #include "diagnosis/memory/card.h"
+#include "diagnosis/report.h"
 #include "diagnosis/sites.h"
 #include "trace/format.h"
 #include "trace/trace_file.h"
@@ -40,6 +41,7 @@ class Recorder {
   Recorder& operator=(const Recorder&) = delete;
 
   // As Event describes them.
+  void Process(const Stamp& start);
   void Allocate(const Allocation& allocation);
   void Free(int device, Address address, SiteId statement);
   void RecordStream(int device, Address address, uint64_t stream);

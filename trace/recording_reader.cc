@@ -148,6 +148,9 @@ class RecordingReader {
       case Tag::kFailure:
         ReadFailure();
         break;
+      case Tag::kProcess:
+        ReadProcess();
+        break;
       case Tag::kModule:
         ReadModule();
         break;
@@ -217,6 +220,13 @@ class RecordingReader {
     FailureReader fields{*this};
     FailureFields<FailureReader>(fields).Visit(request);
     Emit({.kind = Kind::kFailure, .failure = &request});
+  }
+
+  void ReadProcess() {
+    constexpr uint64_t kLatest = uint64_t{1} << 43;  // What the clock's nanoseconds can hold.
+    const std::chrono::system_clock::time_point time{std::chrono::milliseconds(Number(kLatest))};
+    const Stamp stamp{time, Text(), Text(), SmallNumber(), static_cast<int>(Number(UINT32_MAX))};
+    Emit({.kind = Kind::kProcess, .process = &stamp});
   }
 
   void ReadModule() {
@@ -295,9 +305,11 @@ Description ReadRecording(Input& input, EventSink sink, SiteTable* sites) {
           "record_stream is not seen");
     }
     if (reader.ReadRecords() == Tag::kFull) {
+      description.stops_early = true;
       description.notes.emplace_back("the trace reached its size limit before the job ended");
     }
   } catch (const CutOff&) {
+    description.stops_early = true;
     description.notes.emplace_back(
         "the trace is cut off, as when its process was killed or is still running; it is replayed "
         "up to the cut");

@@ -56,6 +56,7 @@ Findings Retell(Diagnosis& diagnosis, const Event& event) {
       diagnosis.ExpectExplicitSteps(event.text);
       break;
     case Kind::kStart:
+    case Kind::kProcess:
     case Kind::kRecordStream:
     case Kind::kSteps:
     case Kind::kHeld:
