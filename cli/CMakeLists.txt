@@ -1,10 +1,3 @@
-find_package(CLI11 2.1 QUIET)
-find_package(nlohmann_json 3.7 QUIET)
-if(NOT CLI11_FOUND OR NOT nlohmann_json_FOUND OR NOT TARGET gpumem_trace_replay)
-  message(WARNING "Skipping the gpumem command: it needs CLI11, nlohmann/json and zlib")
-  return()
-endif()
-
 add_executable(gpumem_cli child_process.cc failure.cc gate.cc installation.cc job_record.cc main.cc
   replay.cc replay_diagnosis.cc run.cc scratch_folder.cc simulate.cc terminal.cc)
 set_target_properties(gpumem_cli PROPERTIES OUTPUT_NAME gpumem)
