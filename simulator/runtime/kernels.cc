@@ -31,7 +31,7 @@ cudaError_t Launch(const void* stub, const LaunchConfiguration& launch, void** a
   return result == cudaErrorInvalidValue ? Finish(cudaErrorInvalidConfiguration) : result;
 }
 
-CUresult ReadAttributes(cudaFuncAttributes* attributes, CUfunction function) {
+CUresult ReadFunctionAttributes(cudaFuncAttributes* attributes, CUfunction function) {
   if (attributes == nullptr) return CUDA_ERROR_INVALID_VALUE;
   CUresult result = CUDA_SUCCESS;
   const auto get = [&](CUfunction_attribute attribute) {
@@ -75,7 +75,7 @@ GPUSIM_EXPORT cudaError_t cudaGetFuncBySymbol(cudaFunction_t* function, const vo
 }
 
 GPUSIM_EXPORT cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* stub) {
-  return CallInContext(ReadAttributes, attributes, Function(stub));
+  return CallInContext(ReadFunctionAttributes, attributes, Function(stub));
 }
 
 GPUSIM_EXPORT cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute,
