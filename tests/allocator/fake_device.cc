@@ -50,12 +50,13 @@ absl::Status FakeDevice::Enter(const std::string& call) {
   return before_call ? before_call(call) : absl::OkStatus();
 }
 
-std::vector<Range> FakeDevice::Translate(Range range) {
+std::vector<Range> FakeDevice::Translate(Range range, int peer) {
+  const std::scoped_lock lock(mutex_);
   std::vector<Range> physical;
   for (Address address = range.begin; address < range.end;) {
     const auto after = mappings_.upper_bound(address);
     const Mapping* mapping = after == mappings_.begin() ? nullptr : &std::prev(after)->second;
-    if (mapping == nullptr || !mapping->range.Contains(address) || !mapping->accessible) {
+    if (mapping == nullptr || !mapping->range.Contains(address) || mapping->users <= peer) {
       violations.emplace_back("use of inaccessible memory");
       break;
     }
@@ -99,8 +100,18 @@ Bytes FakeDevice::held() const {
   return held_;
 }
 
+std::vector<Range> FakeDevice::MappedPages() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Range> pages;
+  pages.reserve(mappings_.size());
+  for (const auto& [address, mapping] : mappings_) pages.push_back(mapping.range);
+  return pages;
+}
+
 void FakeDevice::DropReference(Address physical, Bytes size) {
-  if (--references_.at(physical) == 0) held_ -= size;
+  if (--references_.at(physical) > 0) return;
+  references_.erase(physical);
+  held_ -= size;
 }
 
 absl::StatusOr<Range> FakeDevice::ReserveAddresses(Bytes size) {
@@ -151,11 +162,12 @@ absl::Status FakeDevice::Map(Range range, const Page& page) {
 }
 
 absl::Status FakeDevice::GrantAccess(Range range) {
+  const int users = 1 + peers;
   if (absl::Status status = Enter("GrantAccess"); !status.ok()) return status;
   const std::scoped_lock lock(mutex_);
   for (Address address = range.begin; address < range.end;) {
     Mapping& mapping = mappings_.at(address);
-    mapping.accessible = true;
+    mapping.users = users;
     address = mapping.range.end;
   }
   return absl::OkStatus();

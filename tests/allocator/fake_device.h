@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -13,7 +14,7 @@ namespace gpumem {
 
 // A device on which work finishes only when a test or a wait says so. It follows every use down to
 // physical bytes, and notes each breach of the driver's rules or of stream order.
-class FakeDevice final : public DeviceDriver {
+class FakeDevice : public DeviceDriver {
  public:
   explicit FakeDevice(Bytes capacity) : capacity_(capacity) {}
 
@@ -23,13 +24,17 @@ class FakeDevice final : public DeviceDriver {
   void FinishAll();
   // Whether the two ranges share a physical byte.
   bool Overlap(Range a, Range b);
+  // The physical bytes under `range`, as the device reaches them, or its peer of that number.
+  std::vector<Range> Translate(Range range, int peer = 0);
 
   Bytes held() const;  // Released pages count for as long as they are mapped.
+  std::vector<Range> MappedPages() const;
   int mappings() const { return static_cast<int>(mappings_.size()); }
 
   std::vector<std::string> violations;
   std::map<std::string, int> calls;
-  bool capturing = false;
+  std::atomic<bool> capturing = false;
+  std::atomic<int> peers = 0;  // They count from 1. GrantAccess opens pages to them too.
   Bytes largest_reservation = GiB(1024);
   // Runs, with no lock held, before each call; an error becomes the call's.
   std::function<absl::Status(const std::string& call)> before_call;
@@ -43,12 +48,15 @@ class FakeDevice final : public DeviceDriver {
   absl::StatusOr<std::shared_ptr<Marker>> MarkStream(const Stream& stream) override;
   absl::StatusOr<std::shared_ptr<Marker>> MarkAllStreams() override;
 
+ protected:
+  absl::Status Enter(const std::string& call);
+
  private:
   class Point;
   struct Mapping {
     Range range;
     Address physical;  // Also the page's handle.
-    bool accessible = false;
+    int users = 0;     // The device, and then its peers.
   };
   struct Work {
     uint64_t serial;
@@ -59,9 +67,7 @@ class FakeDevice final : public DeviceDriver {
   };
 
   void ReleasePage(uint64_t handle) override;
-  absl::Status Enter(const std::string& call);
   void DropReference(Address physical, Bytes size);
-  std::vector<Range> Translate(Range range);
   absl::StatusOr<std::shared_ptr<Marker>> Mark(std::optional<StreamId> stream);
 
   const Bytes capacity_;

@@ -1,0 +1,67 @@
+// Random jobs. For the long mode, set RANDOM_JOBS to how many each test runs, and RANDOM_SEED to
+// the first seed.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <iostream>
+
+#include "absl/strings/numbers.h"
+#include "tests/allocator/random/random_job.h"
+
+namespace gpumem {
+namespace {
+
+uint64_t FromEnvironment(const char* name, uint64_t otherwise) {
+  uint64_t value = otherwise;
+  if (const char* text = std::getenv(name)) {
+    EXPECT_TRUE(absl::SimpleAtoi(text, &value)) << name;
+  }
+  return value;
+}
+
+void ExpectSafeAndLossless(JobOptions options) {
+  const uint64_t first = FromEnvironment("RANDOM_SEED", 0);
+  const uint64_t jobs = FromEnvironment("RANDOM_JOBS", 12);
+  options.operations = 10'000;
+  options.check_period = 64;
+  JobOutcome sum;
+  for (options.seed = first; options.seed < first + jobs; ++options.seed) {
+    const JobOutcome outcome = RunRandomJob(options);
+    ASSERT_THAT(outcome.violations, testing::IsEmpty()) << "RANDOM_SEED=" << options.seed;
+    sum.operations += outcome.operations;
+    sum.refusals += outcome.refusals;
+    sum.faults += outcome.faults;
+    sum.pages_mapped += outcome.pages_mapped;
+    sum.pages_created += outcome.pages_created;
+  }
+  std::cout << sum.operations << " operations, " << sum.refusals << " refusals, " << sum.faults
+            << " faults, " << sum.pages_mapped << " pages mapped\n";
+  EXPECT_GT(sum.refusals, 0);
+  EXPECT_GT(sum.pages_mapped, sum.pages_created);
+  EXPECT_EQ(sum.faults > 0, options.faults);
+}
+
+TEST(RandomJobs, WithVaryingSteps) { ExpectSafeAndLossless({}); }
+
+TEST(RandomJobs, WithRepeatingSteps) { ExpectSafeAndLossless({.repeating = true}); }
+
+TEST(RandomJobs, WithFailingDriverCalls) { ExpectSafeAndLossless({.faults = true}); }
+
+TEST(RandomJobs, WithRepeatingStepsAndFailingDriverCalls) {
+  ExpectSafeAndLossless({.repeating = true, .faults = true});
+}
+
+TEST(RandomJobs, OnSeveralThreads) { ExpectSafeAndLossless({.threads = 4}); }
+
+TEST(RandomJobs, WithRepeatingStepsThatOtherThreadsInterrupt) {
+  ExpectSafeAndLossless({.threads = 2, .repeating = true});
+}
+
+TEST(RandomJobs, OnSeveralThreadsWithFailingDriverCalls) {
+  ExpectSafeAndLossless({.threads = 3, .faults = true});
+}
+
+}  // namespace
+}  // namespace gpumem
