@@ -46,7 +46,7 @@ if(GPUMEM_WERROR)
 endif()
 
 # Each layer depends only on those listed before it.
-foreach(layer base driver allocator policies diagnosis trace runtime shim simulator cli)
+foreach(layer base driver sharing allocator policies diagnosis trace runtime shim simulator cli)
   add_subdirectory(${layer})
 endforeach()
 add_subdirectory(cmake/install)

@@ -1,6 +1,6 @@
 #include "runtime/ticker.h"
 
-#include <csignal>
+#include "base/thread.h"
 
 namespace gpumem {
 
@@ -8,17 +8,9 @@ absl::Status Ticker::Start() {
   const std::scoped_lock lock(mutex_);
   if (thread_ || stopped_) return absl::OkStatus();
 
-  // A thread inherits its creator's mask.
-  sigset_t all;
-  sigset_t callers;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &callers);
-  pthread_t thread{};
-  const int error = pthread_create(&thread, nullptr, Run, this);
-  pthread_sigmask(SIG_SETMASK, &callers, nullptr);
-  if (error != 0) return absl::ErrnoToStatus(error, "cannot start a thread");
-  pthread_setname_np(thread, "gpumem");
-  thread_ = thread;
+  const absl::StatusOr<pthread_t> thread = StartThread("gpumem", Run, this);
+  if (!thread.ok()) return thread.status();
+  thread_ = *thread;
   return absl::OkStatus();
 }
 

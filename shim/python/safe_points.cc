@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <csignal>
 #include <memory>
 #include <thread>
 #include <utility>
@@ -13,6 +12,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "base/mutex.h"
+#include "base/thread.h"
 #include "shim/python/api.h"
 
 namespace gpumem::python {
@@ -66,19 +66,13 @@ bool StartThread(Errand body) {
     (*std::unique_ptr<Errand>(static_cast<Errand*>(errand)))();
     return nullptr;
   };
-  sigset_t all;
-  sigset_t callers;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &callers);
-  pthread_t thread = 0;
-  const bool started = pthread_create(&thread, nullptr, run, owned) == 0;
-  pthread_sigmask(SIG_SETMASK, &callers, nullptr);
-  if (started) {
-    pthread_detach(thread);
+  const absl::StatusOr<pthread_t> thread = gpumem::StartThread("gpumem-python", run, owned);
+  if (thread.ok()) {
+    pthread_detach(*thread);
   } else {
     delete owned;
   }
-  return started;
+  return thread.ok();
 }
 
 // For our own threads.

@@ -1,0 +1,82 @@
+#include "sharing/client.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "sharing/socket.h"
+
+namespace gpumem::sharing {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+bool AwaitReadable(const Descriptor& socket, Clock::time_point deadline) {
+  pollfd watched{socket.number(), POLLIN};
+  while (true) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+    const int ready = poll(&watched, 1, std::max(static_cast<int>(left.count()), 0));
+    if (ready >= 0 || errno != EINTR) return ready > 0;
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Client>> Client::Connect(const ExporterId& exporter,
+                                                        std::chrono::milliseconds patience) {
+  absl::StatusOr<Descriptor> socket = sharing::Connect(exporter, patience);
+  if (!socket.ok()) return socket.status();
+  return std::make_shared<Client>(*std::move(socket), patience);
+}
+
+absl::StatusOr<Client::Borrowed> Client::Borrow(const BlockName& block) {
+  const MutexLock lock(mutex_);
+  const uint64_t loan = last_number_ + 1;
+  const absl::StatusOr<Answer> answer =
+      Ask({.kind = Request::Kind::kBorrow, .loan = loan, .block = block}, patience_);
+  if (answer.ok()) return Borrowed{loan, answer->layout};
+  if (absl::IsDeadlineExceeded(answer.status())) {  // It may yet lend the block.
+    Ask({.kind = Request::Kind::kReturn, .loan = loan}, {}).IgnoreError();
+  }
+  return answer.status();
+}
+
+absl::StatusOr<Client::Page> Client::FetchPage(uint64_t loan, uint64_t page) {
+  const MutexLock lock(mutex_);
+  absl::StatusOr<Answer> answer =
+      Ask({.kind = Request::Kind::kPage, .loan = loan, .page = page}, patience_);
+  if (!answer.ok()) return answer.status();
+  if (!answer->attached.valid()) return absl::ErrnoToStatus(EMFILE, "cannot receive a page");
+  return Page{std::move(answer->attached), answer->layout.size};
+}
+
+void Client::Return(uint64_t loan) {
+  constexpr std::chrono::milliseconds kBriefly(1000);
+  const MutexLock lock(mutex_);
+  Ask({.kind = Request::Kind::kReturn, .loan = loan}, std::min(patience_, kBriefly)).IgnoreError();
+}
+
+absl::StatusOr<Client::Answer> Client::Ask(Request request, std::chrono::milliseconds patience) {
+  request.number = ++last_number_;
+  if (absl::Status sent = Send(socket_, {Encode(request)}); !sent.ok()) return sent;
+  const Clock::time_point deadline = Clock::now() + patience;
+  while (AwaitReadable(socket_, deadline)) {
+    absl::StatusOr<Packet> packet = Receive(socket_, /*wanted=*/true);
+    if (!packet.ok()) return packet.status();
+    const std::optional<Reply> reply = ParseReply(packet->bytes);
+    if (!reply) return absl::DataLossError("the other process sent a malformed message");
+    if (reply->number != request.number) continue;  // Its request ran out of patience.
+    switch (reply->outcome) {
+      case Reply::Outcome::kDone:
+        return Answer{reply->layout, std::move(packet->attached)};
+      case Reply::Outcome::kUnknown:
+        return absl::NotFoundError("the other process has freed it");
+      case Reply::Outcome::kCannotExport:
+        return absl::InternalError("the other process cannot export its pages, and says why");
+    }
+  }
+  return absl::DeadlineExceededError("the other process does not answer");
+}
+
+}  // namespace gpumem::sharing
