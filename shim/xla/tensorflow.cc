@@ -11,7 +11,8 @@
 namespace gpumem::xla {
 namespace {
 
-constexpr AllocatorSetting kTensorFlowSetting{"TensorFlow", "TF_GPU_ALLOCATOR", "cuda_malloc_async"};
+constexpr AllocatorSetting kTensorFlowSetting{"TensorFlow", "TF_GPU_ALLOCATOR",
+                                              "cuda_malloc_async"};
 
 bool IsInTensorFlow(const void* code) {
   Dl_info library{};
