@@ -1,0 +1,60 @@
+"""Dependencies point one way, as docs/architecture.md says."""
+
+import re
+
+from support.jobs import ROOT
+
+# Each folder, with those that it may include besides itself.
+BELOW_RUNTIME = "base driver allocator policies diagnosis trace"
+MAY_INCLUDE = {
+    "base": "",
+    "driver": "base",
+    "allocator": "base driver/device_driver.h",
+    "policies": "base",
+    "diagnosis": "base policies",
+    "trace": "base driver allocator diagnosis",
+    "runtime": BELOW_RUNTIME,
+    "shim": f"{BELOW_RUNTIME} runtime include",
+    "cli": f"{BELOW_RUNTIME} runtime simulator/common simulator/machine",
+    # The judge shares no code with the product.
+    "simulator/common": "",
+    "simulator/machine": "simulator/common",
+    "simulator/model": "simulator/common simulator/machine",
+    "simulator/driver": "simulator/common simulator/machine simulator/model",
+    "simulator/client": "simulator/common simulator/machine",
+    "simulator/runtime": "simulator/common simulator/client",
+    "simulator/libraries": "simulator/common simulator/machine simulator/client",
+}
+KNOW_NO_CUDA = ("base", "allocator", "policies", "diagnosis", "trace")
+
+
+def includes(folder):
+    """(file, what it includes), for every C++ file under the folder."""
+    found = [
+        (str(path.relative_to(ROOT)), name)
+        for path in sorted((ROOT / folder).rglob("*"))
+        if path.suffix in (".h", ".cc")
+        for name in re.findall(r'^#include ["<](.*)[">]', path.read_text(), flags=re.M)
+    ]
+    assert found, folder
+    return found
+
+
+def test_a_folder_includes_only_those_below_it():
+    wrong = [
+        (file, name)
+        for folder, below in MAY_INCLUDE.items()
+        for file, name in includes(folder)
+        if (ROOT / name).is_file() and not name.startswith((folder, *below.split()))
+    ]
+    assert wrong == []
+
+
+def test_the_core_includes_no_header_of_nvidias():
+    wrong = [
+        (file, name)
+        for folder in KNOW_NO_CUDA
+        for file, name in includes(folder)
+        if re.match("(driver/)?(cuda|nvml)", name)
+    ]
+    assert wrong == []
