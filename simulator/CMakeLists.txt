@@ -15,7 +15,7 @@ target_link_libraries(gpusim_machine PUBLIC Threads::Threads)
 
 if(GPUMEM_CUDA_VERSION LESS 13000 OR GPUMEM_CUDA_VERSION GREATER_EQUAL 14000
    OR NOT EXISTS "${GPUMEM_CUDA_INCLUDE_DIR}/cudaTypedefs.h")
-  message(STATUS "Skipping the simulator: it needs the headers of CUDA 13")
+  gpumem_leave_out("the simulator" "it needs the headers of CUDA 13")
   return()
 endif()
 
@@ -37,7 +37,7 @@ function(gpusim_add_stand_in name)
     unset(path)
     find_file(path ${header} PATHS ${include_dirs} NO_DEFAULT_PATH NO_CACHE)
     if(NOT path)
-      message(STATUS "Skipping the simulator's lib${name}: ${header} was not found")
+      gpumem_leave_out("the simulator's lib${name}" "${header} was not found")
       return()
     endif()
     list(APPEND header_paths "${path}")
@@ -90,7 +90,12 @@ function(gpusim_link_stand_in target soversion)
   else()  # Leaves the link libNAME.so to the other.
     set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SUFFIX .so.${soversion})
   endif()
-  install(TARGETS ${target} LIBRARY DESTINATION lib/gpumem-sim)
+  # A wheel turns a link into a copy. Only the driver's is needed: Triton links against it.
+  set(link NAMELINK_SKIP)
+  if(name STREQUAL cuda)
+    set(link "")
+  endif()
+  install(TARGETS ${target} LIBRARY DESTINATION lib/gpumem-sim ${link})
   add_dependencies(simulator ${target})
 endfunction()
 
