@@ -5,10 +5,11 @@ import re
 from support.jobs import ROOT
 
 # Each folder, with those that it may include besides itself.
-BELOW_RUNTIME = "base driver allocator policies diagnosis trace"
+BELOW_RUNTIME = "base driver sharing allocator policies diagnosis trace"
 MAY_INCLUDE = {
     "base": "",
     "driver": "base",
+    "sharing": "base",
     "allocator": "base driver/device_driver.h",
     "policies": "base",
     "diagnosis": "base policies",
@@ -25,7 +26,7 @@ MAY_INCLUDE = {
     "simulator/runtime": "simulator/common simulator/client",
     "simulator/libraries": "simulator/common simulator/machine simulator/client",
 }
-KNOW_NO_CUDA = ("base", "allocator", "policies", "diagnosis", "trace")
+KNOW_NO_CUDA = ("base", "sharing", "allocator", "policies", "diagnosis", "trace")
 
 
 def includes(folder):
