@@ -24,7 +24,7 @@ Command CheckedLaunch(Model& model, CUfunction function, Dimensions grid, Dimens
   Require(grid.Fit(kMaxGridWidth, kMaxGridHeight, kMaxGridHeight) &&
           block.Fit(kMaxThreadsPerBlock, kMaxThreadsPerBlock, kMaxBlockDepth) &&
           block.x * block.y * block.z <= kMaxThreadsPerBlock &&
-          shared_bytes <= kSharedBytesPerBlockOptIn);
+          std::cmp_less_equal(shared_bytes, SharedBytesPerBlockOptIn()));
   return [&model](Stream& target) {
     model.devices.machine().NoteLaunch(model.devices.Card(target.context->device));
     model.transfers.NoteKernel();
@@ -50,7 +50,7 @@ int FunctionAttribute(CUfunction_attribute attribute) {
       return 32;
     case CU_FUNC_ATTRIBUTE_PTX_VERSION:
     case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
-      return kComputeMajor * 10 + kComputeMinor;
+      return ComputeCapability();
     case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
       return kSharedBytesPerBlock;
     default:
@@ -64,7 +64,7 @@ int ResidentBlocks(CUfunction function, int threads, size_t shared_bytes) {
   const int warps = (threads + kWarpSize - 1) / kWarpSize;
   const int by_threads = kMaxThreadsPerMultiprocessor / (warps * kWarpSize);
   const auto by_shared_memory =
-      static_cast<int>(kSharedBytesPerMultiprocessor / std::max<size_t>(shared_bytes, 1));
+      static_cast<int>(SharedBytesPerMultiprocessor() / std::max<size_t>(shared_bytes, 1));
   return std::min({kMaxBlocksPerMultiprocessor, by_threads, by_shared_memory});
 }
 

@@ -57,8 +57,8 @@ nvmlReturn_t StoreText(const std::string& text, char* buffer, unsigned capacity)
 
 template <typename Memory>
 nvmlReturn_t StoreMemory(int card, Memory* memory) {
-  memory->total = Machine::Current()->config().device_bytes;
-  memory->used = Machine::Current()->UsedBytes(card);
+  memory->total = Machine::Current()->config().card_bytes();
+  memory->used = std::min<uint64_t>(Machine::Current()->UsedBytes(card), memory->total);
   memory->free = memory->total - memory->used;
   return NVML_SUCCESS;
 }
@@ -198,6 +198,16 @@ GPUSIM_EXPORT nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned* ind
 
 GPUSIM_EXPORT nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned capacity) {
   return WithCard(device, name, [&](int) { return StoreText(kCardName, name, capacity); });
+}
+
+GPUSIM_EXPORT nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int* major,
+                                                              int* minor) {
+  return WithCard(device, major, [&](int) {
+    if (minor == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
+    const int capability = Machine::Current()->config().compute_capability;
+    *major = capability / 10;
+    return Store(minor, capability % 10);
+  });
 }
 
 GPUSIM_EXPORT nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned capacity) {

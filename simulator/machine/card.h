@@ -11,8 +11,6 @@
 namespace gpusim {
 
 inline constexpr const char* kCardName = "Simulated GPU (gpumem)";
-inline constexpr int kComputeMajor = 8;
-inline constexpr int kComputeMinor = 0;
 
 std::array<uint8_t, 16> CardUuid(int device);
 std::string CardUuidText(int device);  // "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"

@@ -16,6 +16,7 @@ namespace {
 
 constexpr int kMaxProcesses = 1024;
 constexpr size_t kMaxCallNames = 1024;
+constexpr uint64_t kFewValues = 256;  // Bytes.
 
 struct Slot {
   uint64_t& held(int device, Purpose purpose) { return bytes[device][static_cast<int>(purpose)]; }
@@ -44,6 +45,8 @@ struct Machine::Shared {
   std::atomic<int64_t> driver_nanoseconds;
   std::atomic<uint64_t> stalls;
   std::atomic<uint64_t> violations;
+  Polling polling;
+  uint64_t downloaded_bytes;
   int slots_in_use;  // All later slots are vacant.
   std::array<Slot, kMaxProcesses> slots;
   std::array<Counter, kMaxCallNames> calls;
@@ -146,18 +149,37 @@ uint64_t Machine::Total(int device, Purpose purpose) const {
   return total;
 }
 
+uint64_t Machine::Total(int device) const {
+  return Total(device, Purpose::kMemory) + Total(device, Purpose::kContext);
+}
+
+FullestMoment Machine::Survey(int device) const {
+  FullestMoment moment = {Total(device), Total(device, Purpose::kContext)};
+  for (int index = 0; index < shared_->slots_in_use; ++index) {
+    Slot& slot = shared_->slots[index];
+    if (slot.held(device, Purpose::kMemory) <= moment.holder_bytes) continue;
+    moment.holder = slot.pid;
+    moment.holder_bytes = slot.held(device, Purpose::kMemory);
+  }
+  return moment;
+}
+
 bool Machine::Take(int device, Purpose purpose, uint64_t bytes) {
   const Lock lock(shared_);
-  uint64_t& peak = shared_->devices[device].peak_bytes;
-  const auto fits = [&] {
-    return bytes <= config().device_bytes - Total(device, Purpose::kMemory) -
-                        Total(device, Purpose::kContext);
-  };
+  DeviceStats& stats = shared_->devices[device];
+  const auto fits = [&] { return bytes <= config().device_bytes - Total(device); };
   // Looking for the dead costs system calls, so do it only when they could change the outcome.
-  if (!fits() || Total(device, Purpose::kMemory) + bytes > peak) ForgetDeadProcesses();
-  if (!fits()) return false;
+  if (!fits() || Total(device, Purpose::kMemory) + bytes > stats.peak_bytes ||
+      Total(device) + bytes > stats.fullest.bytes) {
+    ForgetDeadProcesses();
+  }
+  if (!fits()) {
+    stats.shortage = {shared_->slots[slot_].pid, Total(device), bytes};
+    return false;
+  }
   shared_->slots[slot_].held(device, purpose) += bytes;
-  peak = std::max(peak, Total(device, Purpose::kMemory));
+  stats.peak_bytes = std::max(stats.peak_bytes, Total(device, Purpose::kMemory));
+  if (Total(device) > stats.fullest.bytes) stats.fullest = Survey(device);
   return true;
 }
 
@@ -182,14 +204,34 @@ std::vector<ProcessUsage> Machine::Processes(int device) {
 uint64_t Machine::UsedBytes(int device) {
   const Lock lock(shared_);
   ForgetDeadProcesses();
-  return Total(device, Purpose::kMemory) + Total(device, Purpose::kContext);
+  return Total(device);
 }
 
 void Machine::NoteLaunch(int device) {
   const Lock lock(shared_);
   const uint64_t own = shared_->slots[slot_].held(device, Purpose::kMemory);
   if (Total(device, Purpose::kMemory) != own) ForgetDeadProcesses();
-  shared_->devices[device].last_bytes = Total(device, Purpose::kMemory);
+  DeviceStats& stats = shared_->devices[device];
+  stats.last_bytes = Total(device, Purpose::kMemory);
+  if (stats.shortage.pid == shared_->slots[slot_].pid) stats.shortage = {};
+  ++shared_->polling.launches;
+}
+
+void Machine::NoteUpload(uint64_t bytes) {
+  if (bytes <= kFewValues) return;
+  const Lock lock(shared_);
+  shared_->polling = {};
+}
+
+void Machine::NoteDownload(uint64_t bytes) {
+  const Lock lock(shared_);
+  if (bytes > kFewValues) {
+    shared_->downloaded_bytes += bytes;
+    shared_->polling = {};
+  } else {
+    ++shared_->polling.reads;
+    shared_->polling.reader = shared_->slots[slot_].pid;
+  }
 }
 
 void Machine::AddDriverTime(std::chrono::nanoseconds time) {
@@ -216,7 +258,9 @@ MachineStats Machine::Stats() {
       .devices = {shared_->devices.begin(), shared_->devices.begin() + config().device_count},
       .driver_time = std::chrono::nanoseconds(shared_->driver_nanoseconds),
       .stalls = shared_->stalls,
-      .violations = shared_->violations};
+      .violations = shared_->violations,
+      .polling = shared_->polling,
+      .downloaded_bytes = shared_->downloaded_bytes};
   for (const Counter& counter : shared_->calls) {
     if (counter.count > 0) stats.calls[counter.name.data()] = counter.count;
   }

@@ -25,14 +25,45 @@ struct MachineConfig {
   uint64_t context_bytes = 0;
   bool strict = false;
   bool mapping_stalls = false;  // Whether cuMemSetAccess and cuMemUnmap wait for pending work.
+  int compute_capability = 80;  // Ten times the major number, plus the minor.
+  // Of device_bytes, what the runtime and NVML do not show. A program that sizes itself by the card
+  // then sees the real one, and can still allocate beyond it.
+  uint64_t hidden_bytes = 0;
+
+  uint64_t card_bytes() const { return device_bytes - hidden_bytes; }
 };
 
 // Both take capacity; the statistics leave contexts out.
 enum class Purpose { kMemory, kContext };
 
+// A device at the moment when it held most, contexts included.
+struct FullestMoment {
+  uint64_t bytes = 0;
+  uint64_t context_bytes = 0;
+  pid_t holder = 0;           // The process that held most.
+  uint64_t holder_bytes = 0;  // Its contexts left out.
+};
+
+// The latest request that a device lacked the room for.
+struct Shortage {
+  pid_t pid = 0;            // 0 if there was none, or that process has since launched a kernel.
+  uint64_t used_bytes = 0;  // By all processes, contexts included.
+  uint64_t requested_bytes = 0;
+};
+
 struct DeviceStats {
   uint64_t peak_bytes = 0;
   uint64_t last_bytes = 0;  // Held at the device's latest kernel launch.
+  FullestMoment fullest;
+  Shortage shortage;
+};
+
+// What the job has done since it last moved more than a few values to or from a device. A loop
+// that waits for a computed value reads on and on.
+struct Polling {
+  uint64_t reads = 0;
+  uint64_t launches = 0;
+  pid_t reader = 0;  // The latest.
 };
 
 struct MachineStats {
@@ -41,6 +72,8 @@ struct MachineStats {
   std::chrono::nanoseconds driver_time{};
   uint64_t stalls = 0;
   uint64_t violations = 0;
+  Polling polling;
+  uint64_t downloaded_bytes = 0;  // From devices to the host, the polling left out.
 };
 
 struct ProcessUsage {
@@ -78,6 +111,8 @@ class Machine {
   uint64_t UsedBytes(int device);
 
   void NoteLaunch(int device);
+  void NoteUpload(uint64_t bytes);
+  void NoteDownload(uint64_t bytes);
   void AddDriverTime(std::chrono::nanoseconds time);
   void CountStall();
   void CountViolation();
@@ -96,6 +131,8 @@ class Machine {
   // These need the lock.
   void ForgetDeadProcesses();
   uint64_t Total(int device, Purpose purpose) const;
+  uint64_t Total(int device) const;
+  FullestMoment Survey(int device) const;
 
   int file_;
   Shared* shared_;

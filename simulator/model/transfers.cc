@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "simulator/common/text.h"
+#include "simulator/machine/machine.h"
 #include "simulator/model/refusal.h"
 
 namespace gpusim {
@@ -75,6 +76,16 @@ std::vector<Span> Stage(const std::vector<Span>& sources, uint64_t size) {
 }
 
 bool IsOnHost(const std::vector<Span>& spans) { return spans.front().memory->host() != nullptr; }
+
+void NoteTraffic(const std::vector<Span>& targets, const std::vector<Span>& sources,
+                 Extent extent) {
+  if (IsOnHost(targets) == IsOnHost(sources)) return;
+  if (IsOnHost(targets)) {
+    Machine::Current()->NoteDownload(extent.width * extent.height);
+  } else {
+    Machine::Current()->NoteUpload(extent.width * extent.height);
+  }
+}
 
 // False if there is nothing to do.
 bool CheckExtent(Extent extent, uint64_t pitch) {
@@ -168,6 +179,7 @@ void Transfers::Issue(Stream& stream, Copy copy, Completion completion) {
   if (!copy.from.device) copy.from.device = CopyingDevice(copy.from, copy.to, device);
   const std::vector<Span> targets = Resolve("copy", copy.to, copy.extent, true);
   std::vector<Span> sources = Resolve("copy", copy.from, copy.extent, false);
+  NoteTraffic(targets, sources, copy.extent);
   const bool keep = Keeps(copy.extent);
   if (!scheduler_.holds_back()) {
     if (IsOnHost(targets) && IsComputedScalar(sources)) {
