@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
 #include <initializer_list>
 
 #include "absl/strings/numbers.h"
@@ -25,6 +26,21 @@ std::string FirstSet(std::initializer_list<const char*> variables) {
 bool IsFolder(const std::string& path) {
   struct stat status{};
   return path.ends_with('/') || (stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode));
+}
+
+std::string ThroughOutputRoot(const std::string& path) {
+  const std::string root = FirstSet({kOutputRootVariable});
+  if (root.empty()) return path;
+  std::error_code error;
+  const std::string absolute = std::filesystem::absolute(path, error).lexically_normal();
+  // Such as /dev/stdout, which means the same everywhere.
+  const bool is_special = absolute.starts_with("/proc/") ||
+                          (absolute.starts_with("/dev/") && !absolute.starts_with("/dev/shm/"));
+  if (error || is_special) return path;
+  // An absolute link would lead back out of the root.
+  const std::string resolved =
+      std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+  return root + (error ? absolute : resolved);
 }
 
 }  // namespace
@@ -66,7 +82,7 @@ std::string ExpandOutputPath(std::string_view pattern, const ProcessIdentity& pr
     absl::StrAppend(&path, path.ends_with('/') ? "" : "/", "gpumem-", process.host, "-rank",
                     process.rank, "-", process.pid, extension);
   }
-  return path;
+  return ThroughOutputRoot(path);
 }
 
 }  // namespace gpumem

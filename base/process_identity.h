@@ -18,9 +18,14 @@ struct ProcessIdentity {
   static ProcessIdentity Current();
 };
 
+inline constexpr const char* kOutputRootVariable = "LIBGPUMEM_OUTPUT_ROOT";
+
 // The file that a user's path names for this process: %r, %p, %h and %j become the rank, process
 // id, host and job id, %% a percent sign, and a leading ~/ the folder in HOME. A folder, or a path
 // that ends in a slash, gets a file of the process's own with the given `extension`.
+//
+// A launcher that hides the user's files from the job names the way to them in kOutputRootVariable,
+// and the path then leads through that folder.
 std::string ExpandOutputPath(std::string_view pattern, const ProcessIdentity& process,
                              std::string_view extension);
 

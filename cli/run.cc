@@ -30,17 +30,6 @@ absl::Status ExportEmptyFile(const char* variable, const std::string& path) {
   return absl::OkStatus();
 }
 
-// A command's own failure says more than that too little was seen.
-Outcome PassThrough(const Gate& gate, const std::string& verdicts, const Outcome& outcome) {
-  std::ifstream report(verdicts);
-  const Gate::Decision decision = gate.Judge(report);
-  if (decision.status == 0 || (decision.status == kTooLittleSeen && !outcome.succeeded())) {
-    return outcome;
-  }
-  Tell(decision.reason);
-  return {.status = decision.status};
-}
-
 absl::Status ExportSettings(const Job& job) {
   for (const SettingSpec& spec : SettingSpecs()) {
     const auto given = job.settings.find(spec.variable);
@@ -85,12 +74,28 @@ absl::Status PrepareEnvironment(const Job& job, std::vector<std::string> librari
   return ExportPreloads(std::move(libraries), scratch);
 }
 
+absl::StatusOr<std::string> CollectVerdicts(ScratchFolder& scratch) {
+  std::string path = scratch.Entry("verdicts");
+  if (absl::Status status = ExportEmptyFile(kVerdictsVariable, path); !status.ok()) return status;
+  return path;
+}
+
+// A command's own failure says more than that too little was seen.
+Outcome ApplyGate(const Gate& gate, const std::string& verdicts, const Outcome& outcome) {
+  if (gate.is_open()) return outcome;
+  std::ifstream report(verdicts);
+  const Gate::Decision decision = gate.Judge(report);
+  if (decision.status == 0 || (decision.status == kTooLittleSeen && !outcome.succeeded())) {
+    return outcome;
+  }
+  Tell(decision.reason);
+  return {.status = decision.status};
+}
+
 absl::StatusOr<Outcome> RunPrepared(const Job& job, ScratchFolder& scratch) {
   const std::string marker = scratch.Entry("used");
-  const std::string verdicts = scratch.Entry("verdicts");
-  absl::Status status = ExportEmptyFile(kUseMarkerVariable, marker);
-  if (status.ok() && !job.gate.is_open()) status = ExportEmptyFile(kVerdictsVariable, verdicts);
-  if (!status.ok()) return status;
+  if (absl::Status status = ExportEmptyFile(kUseMarkerVariable, marker); !status.ok())
+    return status;
 
   const Outcome outcome = RunToEnd(job.command);
   if (outcome.started && !IsSwitchedOff() && IsEmptyFile(marker)) {
@@ -98,14 +103,19 @@ absl::StatusOr<Outcome> RunPrepared(const Job& job, ScratchFolder& scratch) {
         "warning: no process used the library. Either the command never used CUDA, or it started "
         "its work without LD_PRELOAD (as sudo, ssh and containers do)");
   }
-  return job.gate.is_open() ? outcome : PassThrough(job.gate, verdicts, outcome);
+  return outcome;
 }
 
 absl::StatusOr<Outcome> Run(const Job& job) {
   absl::StatusOr<ScratchFolder> scratch = ScratchFolder::Create();
   if (!scratch.ok()) return scratch.status();
   if (absl::Status status = PrepareEnvironment(job, {}, *scratch); !status.ok()) return status;
-  return RunPrepared(job, *scratch);
+  const absl::StatusOr<std::string> verdicts =
+      job.gate.is_open() ? std::string() : CollectVerdicts(*scratch);
+  if (!verdicts.ok()) return verdicts.status();
+  const absl::StatusOr<Outcome> outcome = RunPrepared(job, *scratch);
+  if (!outcome.ok()) return outcome.status();
+  return ApplyGate(job.gate, *verdicts, *outcome);
 }
 
 }  // namespace gpumem::cli

@@ -27,8 +27,13 @@ absl::StatusOr<Outcome> Run(const Job& job);
 absl::Status PrepareEnvironment(const Job& job, std::vector<std::string> libraries,
                                 ScratchFolder& scratch);
 
+// Has the job's processes append their reports to a file, and gives its path.
+absl::StatusOr<std::string> CollectVerdicts(ScratchFolder& scratch);
+
 // Runs the command in that environment, and warns if none of its processes used the library.
-// The outcome is the gate's, if it objects.
 absl::StatusOr<Outcome> RunPrepared(const Job& job, ScratchFolder& scratch);
+
+// The gate's outcome if it objects to the `verdicts`, and otherwise the command's.
+Outcome ApplyGate(const Gate& gate, const std::string& verdicts, const Outcome& outcome);
 
 }  // namespace gpumem::cli

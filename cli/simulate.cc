@@ -129,6 +129,8 @@ absl::StatusOr<Outcome> Simulate(const Simulation& simulation, const Job& job) {
     if (!stats_file) return SystemError("--stats: cannot write", *simulation.stats_path);
   }
 
+  const absl::StatusOr<std::string> verdicts = CollectVerdicts(*scratch);
+  if (!verdicts.ok()) return verdicts.status();
   PrintBanner(*config);
   const absl::StatusOr<Outcome> outcome = RunPrepared(job, *scratch);
   if (!outcome.ok()) return outcome.status();
@@ -138,7 +140,7 @@ absl::StatusOr<Outcome> Simulate(const Simulation& simulation, const Job& job) {
                      std::fflush(stats_file.get()) != 0)) {
     return SystemError("--stats: cannot write", *simulation.stats_path);
   }
-  return Judge(*outcome, stats.violations);
+  return Judge(ApplyGate(job.gate, *verdicts, *outcome), stats.violations);
 }
 
 }  // namespace gpumem::cli
