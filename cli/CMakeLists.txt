@@ -1,12 +1,13 @@
-add_executable(gpumem_cli child_process.cc failure.cc gate.cc installation.cc job_record.cc main.cc
+add_executable(gpumem_cli child_process.cc failure.cc gate.cc installation.cc main.cc
   replay.cc replay_diagnosis.cc run.cc scratch_folder.cc simulate.cc terminal.cc)
+include(report/sources.cmake)
 set_target_properties(gpumem_cli PROPERTIES OUTPUT_NAME gpumem)
 target_link_libraries(gpumem_cli PRIVATE
   gpumem_monitor gpumem_trace_replay gpusim_machine CLI11::CLI11 nlohmann_json::nlohmann_json)
 # So that it can be carried, with the library, to a machine with an older libstdc++.
 target_link_options(gpumem_cli PRIVATE -static-libstdc++ LINKER:--gc-sections)
 # These run once, and optimizing their header-only libraries would triple the time to build them.
-set_source_files_properties(job_record.cc main.cc replay.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cc replay.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 # It finds the libraries at ../lib, whatever the platform's usual folder is.
 install(TARGETS gpumem_cli RUNTIME DESTINATION bin)

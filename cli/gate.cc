@@ -9,47 +9,11 @@
 #include "absl/strings/str_split.h"
 #include "base/text.h"
 #include "cli/failure.h"
+#include "cli/report/coverage.h"
+#include "cli/report/event_reader.h"
+#include "diagnosis/site_text.h"
 
 namespace gpumem::cli {
-namespace {
-
-// A leak needs this many generations to be called growing.
-constexpr int64_t kFewestStepsForLeak = 4;
-constexpr int64_t kFewestStepsForForecast = 2;
-// A process with no steps and less than this part of the highest peak is only a helper.
-constexpr int64_t kHelpersPartOfPeak = 10;
-
-Bytes HighestPeak(const ProcessRecord& process) {
-  Bytes highest;
-  for (const auto& [device, peak] : process.peaks) highest = std::max(highest, peak.live);
-  return highest;
-}
-
-// These give a reason, or nothing.
-
-std::string PeakOver(const ProcessRecord& process, const Amount& most) {
-  for (const auto& [device, peak] : process.peaks) {
-    if (peak.live <= most.Of(peak.device_total)) continue;
-    return absl::StrCat("--max-peak: ", process.name, " peaked at ", Format(peak.live), " on GPU ",
-                        device, ", over ", Format(most.Of(peak.device_total)));
-  }
-  return "";
-}
-
-std::string TooFewSteps(const ProcessRecord& process, int64_t fewest) {
-  if (process.steps >= fewest) return "";
-  return absl::StrCat(process.name, " ended ", process.steps, " of the ", fewest,
-                      " steps that are needed");
-}
-
-std::string DoubtOfLeaks(const ProcessRecord& process) {
-  if (process.steps < kFewestStepsForLeak) return TooFewSteps(process, kFewestStepsForLeak);
-  if (!process.judged) return absl::StrCat(process.name, " has a loop that was not judged");
-  if (process.suspect_lines == 0) return "";
-  return absl::StrCat(process.name, " ended with a line still suspect; run more steps");
-}
-
-}  // namespace
 
 absl::StatusOr<Gate> Gate::Parse(const GateFlags& flags) {
   Gate gate;
@@ -75,44 +39,61 @@ absl::StatusOr<Gate> Gate::Parse(const GateFlags& flags) {
   return gate;
 }
 
+Gate::Decision Gate::Judge(const report::Roster& job) const {
+  for (const report::Gpu& gpu : job.gpus()) {
+    std::string met = ConditionMet(gpu, job.Name(*gpu.process));
+    if (!met.empty()) return {kConditionMet, std::move(met)};
+  }
+  const std::string doubt = Doubt(job);
+  return doubt.empty() ? Decision() : TooLittleSeen(doubt);
+}
+
 Gate::Decision Gate::Judge(std::istream& report) const {
-  const std::vector<ProcessRecord> processes = ReadJobRecord(report);
-  Bytes highest;
-  for (const ProcessRecord& process : processes) {
-    if (std::string met = ConditionMet(process); !met.empty())
-      return {kConditionMet, std::move(met)};
-    highest = std::max(highest, HighestPeak(process));
-  }
-
-  std::string doubt = processes.empty() ? "no process allocated on a GPU under the library" : "";
-  for (const ProcessRecord& process : processes) {
-    if (doubt.empty()) doubt = Doubt(process, highest);
-  }
-  if (doubt.empty()) return {};
-  return {kTooLittleSeen, "too little was seen to pass the run: " + doubt};
+  report::EventReader reader;
+  for (std::string line; std::getline(report, line);) reader.Read(line);
+  std::vector<const report::Process*> processes;
+  for (const report::Process& process : reader.processes()) processes.push_back(&process);
+  return Judge(report::Roster(processes));
 }
 
-std::string Gate::ConditionMet(const ProcessRecord& process) const {
-  if (leak_ && !process.growing.empty()) {
-    return absl::StrCat("--fail-on leak: ", process.name, " leaks at ",
-                        process.growing.begin()->second);
-  }
-  if (oom_ && !process.failure.empty()) {
-    return absl::StrCat("--fail-on oom: ", process.name, " ran out of memory: ", process.failure);
-  }
-  if (forecast_ && process.forecast) {
-    return absl::StrCat("--fail-on forecast: a step of ", process.name, " was not expected to fit");
-  }
-  return max_peak_ ? PeakOver(process, *max_peak_) : "";
+Gate::Decision Gate::TooLittleSeen(std::string_view doubt) {
+  return {kTooLittleSeen, absl::StrCat("too little was seen to pass the run: ", doubt)};
 }
 
-std::string Gate::Doubt(const ProcessRecord& process, Bytes highest_peak) const {
-  if (!process.finished) {
-    return absl::StrCat(process.name, " ended without a summary, as when it is killed");
+std::string Gate::ConditionMet(const report::Gpu& gpu, std::string_view process) const {
+  const report::Usage& usage = *gpu.usage;
+  for (const auto& [line, leak] : usage.leaks) {
+    if (!leak_ || leak.state != LeakState::kGrowing) continue;
+    return absl::StrCat("--fail-on leak: ", process, " leaks at ",
+                        leak.site->line ? FileAndLine(*leak.site->line, {}) : "an unknown line");
   }
-  if (process.steps == 0 && HighestPeak(process) * kHelpersPartOfPeak < highest_peak) return "";
-  if (leak_) return DoubtOfLeaks(process);
-  return forecast_ ? TooFewSteps(process, kFewestStepsForForecast) : "";
+  if (oom_ && !usage.failures.empty()) {
+    const auto last = std::ranges::max_element(usage.failures, {},
+                                               [](const auto& entry) { return entry.second.time; });
+    return absl::StrCat("--fail-on oom: ", process,
+                        " ran out of memory: ", Printable(last->second.verdict));
+  }
+  if (forecast_ && usage.forecast) {
+    return absl::StrCat("--fail-on forecast: a step of ", process, " was not expected to fit");
+  }
+  if (!max_peak_ || (max_peak_->is_share() && usage.total == Bytes())) return "";
+  const Bytes most = max_peak_->Of(usage.total);
+  if (usage.peak_live <= most) return "";
+  return absl::StrCat("--max-peak: ", process, " peaked at ", Format(usage.peak_live), " on GPU ",
+                      gpu.device, ", over ", Format(most));
+}
+
+std::string Gate::Doubt(const report::Roster& job) const {
+  report::Question question = report::Question::kPeakAndFailures;
+  if (forecast_) question = report::Question::kForecast;
+  if (leak_) question = report::Question::kLeaks;
+  std::string doubt = report::DoubtOf(job, question);
+  if (!doubt.empty() || !max_peak_ || !max_peak_->is_share()) return doubt;
+  for (const report::Gpu& gpu : job.gpus()) {
+    if (gpu.usage->total > Bytes()) continue;
+    return absl::StrCat("the size of ", job.Name(gpu), " is not known; give --max-peak as a size");
+  }
+  return "";
 }
 
 }  // namespace gpumem::cli

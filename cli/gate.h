@@ -5,9 +5,10 @@
 #include <istream>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
-#include "cli/job_record.h"
+#include "cli/report/roster.h"
 #include "policies/amount.h"
 
 namespace gpumem::cli {
@@ -30,12 +31,15 @@ class Gate {
   bool is_open() const { return !leak_ && !oom_ && !forecast_ && !max_peak_; }
 
   // Never passes a job of which too little was seen to tell.
+  Decision Judge(const report::Roster& job) const;
   Decision Judge(std::istream& report) const;
+
+  static Decision TooLittleSeen(std::string_view doubt);
 
  private:
   // These give a reason, or nothing.
-  std::string ConditionMet(const ProcessRecord& process) const;
-  std::string Doubt(const ProcessRecord& process, Bytes highest_peak) const;
+  std::string ConditionMet(const report::Gpu& gpu, std::string_view process) const;
+  std::string Doubt(const report::Roster& job) const;
 
   bool leak_ = false;
   bool oom_ = false;

@@ -10,6 +10,7 @@
 #include "cli/failure.h"
 #include "cli/installation.h"
 #include "cli/replay.h"
+#include "cli/report/command.h"
 #include "cli/run.h"
 #include "cli/simulate.h"
 #include "policies/settings.h"
@@ -20,6 +21,7 @@ namespace {
 constexpr const char* kExamples = R"(Examples:
   gpumem run -- python train.py
   gpumem simulate --memory 24GiB -- python train.py
+  gpumem report reports/ --html job.html
   gpumem replay snapshot.pickle
   LD_PRELOAD=$(gpumem path) python train.py)";
 
@@ -43,6 +45,13 @@ The status is 3 if the trace does not fit. Examples:
   gpumem run --trace run.trace -- python train.py
   gpumem replay run.trace --memory 24GiB
   gpumem replay snapshot.pickle --json)";
+
+constexpr const char* kReportExamples =
+    R"(PATH is a file from GPUMEM_REPORT or GPUMEM_TRACE, a folder of them, or - for standard input.
+Of several runs, the last is shown and all are judged, unless --run chooses. Examples:
+  gpumem run --report reports/ -- torchrun --nproc-per-node 8 train.py
+  gpumem report reports/ --html job.html
+  gpumem report reports/ --fail-on leak,oom --max-peak 90%)";
 
 void AddSettings(CLI::App& command, Job& job) {
   for (const SettingSpec& spec : SettingSpecs()) {
@@ -102,6 +111,17 @@ void AddReplay(CLI::App& command, ReplayRequest& request) {
   command.add_flag("--json", request.json, "Print one JSON object");
 }
 
+void AddReport(CLI::App& command, ReportRequest& request) {
+  command.add_option("PATH", request.paths, "Reports, traces and folders")
+      ->type_name("")
+      ->take_all()
+      ->required();
+  command.add_option("--html", request.html, "Also write one self-contained page")
+      ->type_name("OUT");
+  command.add_flag("--json", request.json, "Print one JSON object");
+  command.add_option("--run", request.run, "Which of several runs")->type_name("N|last|all");
+}
+
 int PrintPath() {
   const absl::StatusOr<std::string> library = FindLibrary();
   if (!library.ok()) return Fail(library.status());
@@ -125,6 +145,7 @@ int Main(int argc, char** argv) {
   GateFlags gate_flags;
   Simulation simulation;
   ReplayRequest replay_request;
+  ReportRequest report_request;
 
   CLI::App app("A GPU memory allocator that finds leaks, for unmodified CUDA programs.", "gpumem");
   app.option_defaults()->take_last();
@@ -132,6 +153,7 @@ int Main(int argc, char** argv) {
   app.set_version_flag("--version", "gpumem " GPUMEM_VERSION);
   CLI::App& run = *app.add_subcommand("run", "Run a command with the library preloaded");
   CLI::App& simulate = *app.add_subcommand("simulate", "The same, on simulated GPUs");
+  CLI::App& report = *app.add_subcommand("report", "Summarise a job, in text or as a page");
   CLI::App& replay = *app.add_subcommand("replay", "Run an allocation trace through the arena");
   CLI::App& path = *app.add_subcommand("path", "Print the library's path, for LD_PRELOAD");
   AddSettings(*run.footer(kRunExamples), job);
@@ -139,6 +161,8 @@ int Main(int argc, char** argv) {
   AddSettings(simulate, job);
   AddGate(run, gate_flags);
   AddGate(simulate, gate_flags);
+  AddReport(*report.footer(kReportExamples), report_request);
+  AddGate(report, gate_flags);
   AddReplay(*replay.footer(kReplayExamples), replay_request);
   path.footer("Example:\n  LD_PRELOAD=$(gpumem path) python train.py");
 
@@ -160,10 +184,14 @@ int Main(int argc, char** argv) {
   if (replay.parsed()) {
     return job.command.empty() ? RunReplay(replay_request) : BadUsage("replay takes no command");
   }
-  if (!runs_command) return BadUsage("choose one of run, simulate, replay and path");
-  if (job.command.empty()) return BadUsage("give the command to run after --");
   const absl::StatusOr<Gate> gate = Gate::Parse(gate_flags);
   if (!gate.ok()) return Fail(gate.status());
+  if (report.parsed()) {
+    return job.command.empty() ? RunReport(report_request, *gate)
+                               : BadUsage("report takes no command");
+  }
+  if (!runs_command) return BadUsage("choose one of run, simulate, report, replay and path");
+  if (job.command.empty()) return BadUsage("give the command to run after --");
   job.gate = *gate;
 
   const absl::StatusOr<Outcome> outcome = run.parsed() ? Run(job) : Simulate(simulation, job);

@@ -3,15 +3,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "base/text.h"
 #include "cli/failure.h"
 #include "cli/replay_diagnosis.h"
@@ -21,27 +21,25 @@
 namespace gpumem::cli {
 namespace {
 
+using nlohmann::ordered_json;
 using trace::DeviceReplay;
 using trace::Replay;
 
 // One line of the text, or one member of the JSON.
 struct Figure {
   std::string_view name;
-  std::string value;   // As JSON.
+  ordered_json value;
   std::string remark;  // For people.
 };
 using Figures = std::vector<Figure>;
 
-std::string Decimal(double value, int places) {
-  std::string text;
-  absl::StrAppendFormat(&text, "%.*f", places, value);
-  return text;
+double Rounded(double value, int places) {
+  const double scale = std::pow(10, places);
+  return std::round(value * scale) / scale;
 }
 
-Figure Count(std::string_view name, int64_t count) { return {name, absl::StrCat(count)}; }
-Figure Size(std::string_view name, Bytes size) {
-  return {name, absl::StrCat(size.count()), Format(size)};
-}
+Figure Count(std::string_view name, int64_t count) { return {name, count}; }
+Figure Size(std::string_view name, Bytes size) { return {name, size.count(), Format(size)}; }
 
 Figures MemoryFigures(const Replay& replay, const DeviceReplay& device) {
   Figures figures = {Size("peak_live_bytes", device.peak_live),
@@ -51,7 +49,7 @@ Figures MemoryFigures(const Replay& replay, const DeviceReplay& device) {
   } else if (device.peak_held > Bytes()) {
     const double efficiency = static_cast<double>(device.peak_live.count()) /
                               static_cast<double>(device.peak_held.count());
-    figures.push_back({"efficiency", Decimal(efficiency, 4), "live over held"});
+    figures.push_back({"efficiency", Rounded(efficiency, 4), "live over held"});
   }
   const auto reserved = replay.trace.pytorch_peak_reserved.find(device.device);
   if (reserved != replay.trace.pytorch_peak_reserved.end()) {
@@ -80,7 +78,7 @@ Figures CallFigures(const DriverCalls& calls) {
 
 Figure TimeFigure(const DriverCalls& calls) {
   const std::chrono::duration<double, std::micro> time = calls.modelled_time;
-  return {"driver_microseconds", Decimal(time.count(), 1), "modelled at fixed costs, not measured"};
+  return {"driver_microseconds", Rounded(time.count(), 1), "modelled at fixed costs, not measured"};
 }
 
 std::string Verdict(const Replay& replay, Bytes capacity) {
@@ -105,7 +103,7 @@ std::string AsText(const Replay& replay, std::optional<Bytes> capacity) {
     for (const Figures& figures : {MemoryFigures(replay, device), CallFigures(device.calls),
                                    Figures{TimeFigure(device.calls)}}) {
       for (const Figure& figure : figures) {
-        absl::StrAppendFormat(&text, "  %-27s %13s%s%s\n", figure.name, figure.value,
+        absl::StrAppendFormat(&text, "  %-27s %13s%s%s\n", figure.name, figure.value.dump(),
                               figure.remark.empty() ? "" : "  ", figure.remark);
       }
     }
@@ -113,63 +111,45 @@ std::string AsText(const Replay& replay, std::optional<Bytes> capacity) {
   return text;
 }
 
-// `text` is printable.
-std::string JsonString(std::string_view text) {
-  return absl::StrCat("\"", absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}}), "\"");
+ordered_json ObjectOf(const Figures& figures) {
+  ordered_json object;
+  for (const Figure& figure : figures) object[std::string(figure.name)] = figure.value;
+  return object;
 }
 
-std::string JsonArray(const std::vector<std::string>& values) {
-  return absl::StrCat("[", absl::StrJoin(values, ", "), "]");
-}
-
-std::string JsonObject(const Figures& members) {
-  std::vector<std::string> parts;
-  for (const Figure& member : members)
-    parts.push_back(JsonString(member.name) + ": " + member.value);
-  return absl::StrCat("{", absl::StrJoin(parts, ", "), "}");
-}
-
-Figures DeviceMembers(const Replay& replay, const DeviceReplay& device) {
-  Figures members = MemoryFigures(replay, device);
-  members.insert(members.end(), {Count("device", device.device),
-                                 {"calls", JsonObject(CallFigures(device.calls))},
+ordered_json DeviceJson(const Replay& replay, const DeviceReplay& device) {
+  Figures figures = MemoryFigures(replay, device);
+  figures.insert(figures.end(), {Count("device", device.device),
+                                 {"calls", ObjectOf(CallFigures(device.calls))},
                                  TimeFigure(device.calls)});
-  return members;
+  return ObjectOf(figures);
 }
 
 std::string AsJson(const Replay& replay, std::optional<Bytes> capacity) {
-  std::vector<std::string> devices;
-  devices.reserve(replay.devices.size());
-  for (const DeviceReplay& device : replay.devices) {
-    devices.push_back(JsonObject(DeviceMembers(replay, device)));
-  }
-  std::vector<std::string> notes = replay.trace.notes;
-  for (std::string& note : notes) note = JsonString(note);
-
   // The device that decides which card the job needs.
   const auto fullest = std::ranges::max_element(replay.devices, {}, [](const DeviceReplay& device) {
     return std::pair(!device.fits, device.peak_held);
   });
-  Figures members = DeviceMembers(replay, *fullest);
-  members.insert(members.end(), {{"driver_time", JsonString("modelled")},
-                                 {"format", JsonString(replay.trace.format)},
-                                 Count("allocations", replay.allocations),
-                                 Count("steps", replay.steps),
-                                 {"devices", JsonArray(devices)},
-                                 {"notes", JsonArray(notes)}});
+  ordered_json json = DeviceJson(replay, *fullest);
+  json["driver_time"] = "modelled";
+  json["format"] = replay.trace.format;
+  json["allocations"] = replay.allocations;
+  json["steps"] = replay.steps;
+  for (const DeviceReplay& device : replay.devices) {
+    json["devices"].push_back(DeviceJson(replay, device));
+  }
+  json["notes"] = replay.trace.notes;
   if (capacity) {
-    members.insert(members.end(), {Size("memory_bytes", *capacity),
-                                   {"fits", replay.first_failure ? "false" : "true"}});
+    json["memory_bytes"] = capacity->count();
+    json["fits"] = !replay.first_failure;
   }
   if (const std::optional<trace::Failure>& failure = replay.first_failure) {
-    members.push_back(
-        {"first_failure",
-         JsonObject({Count("device", failure->device),
-                     Count(replay.trace.position_unit, failure->position),
-                     Count("step", failure->step), Size("requested_bytes", failure->requested),
-                     Size("live_bytes", failure->live)})});
+    json["first_failure"] = ObjectOf(
+        {Count("device", failure->device), Count(replay.trace.position_unit, failure->position),
+         Count("step", failure->step), Size("requested_bytes", failure->requested),
+         Size("live_bytes", failure->live)});
   }
-  return JsonObject(members) + "\n";
+  return json.dump() + "\n";
 }
 
 absl::StatusOr<Bytes> ParseCapacity(std::string_view text) {

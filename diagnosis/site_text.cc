@@ -57,12 +57,16 @@ std::string FileAndLine(const Frame& frame, const SourceView& source) {
   return frame.line == 0 ? Printable(file) : absl::StrCat(Printable(file), ":", frame.line);
 }
 
-std::string Quote(const Frame& frame, const SourceView& source) {
+std::string SourceText(const Frame& frame, const SourceView& source) {
   const std::string code =
       frame.source.empty() && frame.line > 0 ? source.read_line(frame) : frame.source;
-  const std::string_view stripped = absl::StripAsciiWhitespace(code);
+  return Shortened(absl::StripAsciiWhitespace(code));
+}
+
+std::string Quote(const Frame& frame, const SourceView& source) {
+  const std::string code = SourceText(frame, source);
   return absl::StrCat(FileAndLine(frame, source), " in ", Printable(frame.function),
-                      stripped.empty() ? "" : "    ", Shortened(stripped));
+                      code.empty() ? "" : "    ", code);
 }
 
 std::string Details(const CallSite& site, const SourceView& source) {

@@ -26,6 +26,9 @@ std::string_view PhaseName(Phase phase);
 // "train.py:41"
 std::string FileAndLine(const Frame& frame, const SourceView& source);
 
+// "logits = model(batch)", shortened and printable; empty if it cannot be read.
+std::string SourceText(const Frame& frame, const SourceView& source);
+
 // "train.py:41 in train    logits = model(batch)"
 std::string Quote(const Frame& frame, const SourceView& source);
 

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "trace/block_names.h"
+#include "trace/lines.h"
 
 namespace gpumem::trace {
 namespace {
@@ -29,61 +30,6 @@ std::string Quote(std::string_view text) {
   return absl::StrCat("'", Printable(text.substr(0, kLongest)),
                       text.size() > kLongest ? "...'" : "'");
 }
-
-// Lines of text that end in LF, CRLF or CR. UTF-16 becomes UTF-8, unit by unit.
-class Lines {
- public:
-  explicit Lines(Input& input) : input_(input) {
-    const std::string_view start = input_.Peek(3);
-    little_endian_ = start.starts_with("\xff\xfe");
-    if (little_endian_ || start.starts_with("\xfe\xff")) {
-      unit_size_ = 2;
-      input_.Take(2);
-    } else if (start == "\xef\xbb\xbf") {
-      input_.Take(3);
-    }
-  }
-
-  int64_t number() const { return number_; }
-
-  // Adds the next line to `text`, but stops once that is over kLongestRow. False at the end.
-  bool AppendNext(std::string& text) {
-    if (!PeekUnit()) return false;
-    ++number_;
-    while (const std::optional<unsigned> unit = PeekUnit()) {
-      input_.Take(unit_size_);
-      if (*unit == '\r' && PeekUnit() == '\n') input_.Take(unit_size_);
-      if (*unit == '\r' || *unit == '\n' || text.size() > kLongestRow) break;
-      Append(*unit, text);
-    }
-    return true;
-  }
-
- private:
-  std::optional<unsigned> PeekUnit() {
-    const std::string_view bytes = input_.Peek(unit_size_);
-    if (bytes.size() < unit_size_) return std::nullopt;
-    const unsigned first = static_cast<unsigned char>(bytes.front());
-    const unsigned last = static_cast<unsigned char>(bytes.back());
-    if (unit_size_ == 1) return first;
-    return little_endian_ ? last << 8 | first : first << 8 | last;
-  }
-
-  void Append(unsigned unit, std::string& text) const {
-    if (unit_size_ == 1 || unit < 0x80) {
-      text.push_back(static_cast<char>(unit));
-      return;
-    }
-    if (unit >= 0x800) text.push_back(static_cast<char>(0xe0 | unit >> 12));
-    text.push_back(static_cast<char>(unit >= 0x800 ? 0x80 | (unit >> 6 & 0x3f) : 0xc0 | unit >> 6));
-    text.push_back(static_cast<char>(0x80 | (unit & 0x3f)));
-  }
-
-  Input& input_;
-  size_t unit_size_ = 1;
-  bool little_endian_ = false;
-  int64_t number_ = 0;
-};
 
 // Turns the no-break spaces that spreadsheets write into plain ones, and trims.
 void Tidy(std::string& cell) {
@@ -153,7 +99,7 @@ std::optional<uint64_t> ParseScientific(std::string_view text) {
 
 class CsvReader {
  public:
-  CsvReader(Input& input, EventSink sink) : lines_(input), sink_(sink) {}
+  CsvReader(Input& input, EventSink sink) : lines_(input, kLongestRow), sink_(sink) {}
 
   void Run() {
     FindStart();

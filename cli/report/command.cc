@@ -1,0 +1,133 @@
+#include "cli/report/command.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "cli/failure.h"
+#include "cli/report/inputs.h"
+#include "cli/report/overview.h"
+#include "cli/report/page_file.h"
+#include "cli/report/source_files.h"
+
+namespace gpumem::cli {
+namespace report {
+namespace {
+
+constexpr size_t kMostGapsNoted = 5;
+
+absl::StatusOr<std::span<const Run>> ChooseRuns(std::span<const Run> runs,
+                                                std::string_view choice) {
+  if (choice == "all") return runs;
+  if (choice == "last") return runs.last(1);
+  size_t number = 0;
+  if (absl::SimpleAtoi(choice, &number) && number >= 1 && number <= runs.size()) {
+    return runs.subspan(number - 1, 1);
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      "--run: '", Printable(choice), "' is not last, all, or a number from 1 to ", runs.size()));
+}
+
+// A condition that is met, in the latest run that meets one; else a doubt; else a pass.
+Gate::Decision JudgeRuns(const Gate& gate, std::span<const Run> judged, const Run* first_run,
+                         std::span<const std::string> gaps) {
+  Gate::Decision worst = gaps.empty() ? Gate::Decision() : Gate::TooLittleSeen(gaps.front());
+  for (const Run& run : judged) {
+    Gate::Decision decision = gate.Judge(Roster(run.processes));
+    if (decision.status == 0) continue;
+    if (judged.size() > 1) {
+      absl::StrAppend(&decision.reason, " (in run ", &run - first_run + 1, " of ", judged.size(),
+                      "; --run last judges only the last)");
+    }
+    if (decision.status == kConditionMet || worst.status != kConditionMet) worst = decision;
+  }
+  return worst;
+}
+
+std::vector<std::string> NotesOn(const Inputs& inputs) {
+  std::vector<std::string> notes = inputs.gaps;
+  if (notes.size() > kMostGapsNoted) {
+    notes.resize(kMostGapsNoted);
+    notes.push_back(absl::StrCat("and ", inputs.gaps.size() - kMostGapsNoted, " more such files"));
+  }
+  notes.insert(notes.end(), inputs.notes.begin(), inputs.notes.end());
+  return notes;
+}
+
+std::vector<Overview::RunLine> ListRuns(std::span<const Run> runs, std::span<const Run> shown,
+                                        const SourceView& source) {
+  std::vector<Overview::RunLine> lines;
+  for (const Run& run : runs) {
+    const Digest digest(run, source);
+    lines.push_back({digest.description, digest.verdict().headline,
+                     &run >= &shown.front() && &run <= &shown.back()});
+  }
+  return lines;
+}
+
+int NothingToReport(const Inputs& inputs, const Gate& gate) {
+  for (const std::string& note : NotesOn(inputs)) Tell("note: " + note);
+  Tell("the input holds no process's events; set GPUMEM_REPORT or GPUMEM_TRACE for the job");
+  return gate.is_open() ? kBadUsage : kTooLittleSeen;
+}
+
+absl::Status Output(const ReportRequest& request, const Overview& overview) {
+  const std::string text = request.json ? OverviewJson(overview) + "\n"
+                                        : OverviewText(overview, Terminal(STDOUT_FILENO));
+  // The page first: whoever reads only the verdict, through `head`, ends this process.
+  absl::Status status;
+  if (request.html) {
+    const std::string page = OverviewPage(overview);
+    status = page.empty() ? absl::UnavailableError("--html: this build lacks the chart library")
+                          : WritePage(*request.html, page);
+  }
+  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
+    return SystemError("cannot write to", "standard output");
+  }
+  if (request.html && status.ok()) Tell("wrote " + Printable(*request.html));
+  return status;
+}
+
+absl::StatusOr<int> Summarise(const ReportRequest& request, const Gate& gate) {
+  const auto check_page = [&](std::span<const File> inputs) {
+    return request.html ? CheckPagePath(*request.html, inputs) : absl::OkStatus();
+  };
+  if (absl::Status status = check_page({}); !status.ok()) return status;
+  const absl::StatusOr<Inputs> inputs = ReadInputs(request.paths);
+  if (!inputs.ok()) return inputs.status();
+  if (absl::Status status = check_page(inputs->files); !status.ok()) return status;
+  if (inputs->processes.empty()) return NothingToReport(*inputs, gate);
+
+  const std::vector<Run> runs = SplitIntoRuns(inputs->processes, inputs->fits);
+  const absl::StatusOr<std::span<const Run>> shown = ChooseRuns(runs, request.run.value_or("last"));
+  if (!shown.ok()) return shown.status();
+  const Run run = Joined(*shown);
+  const SourceView source = SourcesAsOf(run.start);
+  const Digest digest(run, source);
+  Overview overview{digest, source, ListRuns(runs, *shown, source), NotesOn(*inputs)};
+  if (digest.roster.MissingRankCount() > 0) {
+    overview.notes.push_back("there is nothing from " + digest.roster.MissingRanks());
+  }
+  if (!gate.is_open()) {
+    // Unless the user chose, no finding in the input may go unjudged.
+    overview.decision = JudgeRuns(gate, request.run ? *shown : runs, runs.data(), inputs->gaps);
+  }
+
+  if (absl::Status status = Output(request, overview); !status.ok()) return status;
+  const Gate::Decision decision = overview.decision.value_or(Gate::Decision());
+  if (decision.status != 0) Tell(decision.reason);
+  return decision.status;
+}
+
+}  // namespace
+}  // namespace report
+
+int RunReport(const ReportRequest& request, const Gate& gate) {
+  const absl::StatusOr<int> status = report::Summarise(request, gate);
+  return status.ok() ? *status : Fail(status.status());
+}
+
+}  // namespace gpumem::cli

@@ -1,0 +1,226 @@
+#include "cli/report/inputs.h"
+
+#include <set>
+#include <tuple>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "base/text.h"
+#include "cli/report/event_reader.h"
+#include "cli/report/progress.h"
+#include "cli/report/trace_input.h"
+#include "diagnosis/site_text.h"
+#include "trace/format.h"
+#include "trace/input.h"
+#include "trace/lines.h"
+#include "trace/pickle.h"
+
+namespace gpumem::cli::report {
+namespace {
+
+constexpr Bytes kLongestLine = MiB(16);
+// A file that has no event within this many lines, or this much of one, is no report.
+constexpr int64_t kLastFirstLine = 1000;
+// How gpumem starts each event. It cannot occur inside a JSON string.
+constexpr std::string_view kEventStart = R"({"event")";
+
+absl::Status Foreign(const File& file, std::string_view what) {
+  return absl::NotFoundError(absl::StrCat("'", Printable(file.path), "' is ", what));
+}
+
+// What one file's lines turned out to be.
+struct Tally {
+  int64_t events = 0;
+  int64_t cut = 0;  // By a kill, so nothing of that process follows.
+  int64_t damaged = 0;
+  int64_t first_damaged = 0;
+  int64_t unfinished_line = 0;  // Cut if it stays the last; else damaged.
+
+  void NoteDamage(int64_t line) {
+    if (damaged++ == 0) first_damaged = line;
+  }
+};
+
+// How much of its process a record tells. The process's own report is better than a replay.
+auto Worth(const Process& process) {
+  return std::tuple(process.finished(), process.steps, !process.from_trace, process.end);
+}
+
+// `other` tells less of the same process.
+void Complete(Process& process, Process& other) {
+  if (process.from_trace && !other.from_trace) process.end = other.end;
+  for (auto& [device, known] : other.devices) {
+    if (!process.devices.contains(device)) continue;
+    Usage& usage = process.devices.at(device);
+    usage.total = std::max(usage.total, known.total);
+    if (usage.at_peak.empty()) usage.at_peak = std::move(known.at_peak);
+    usage.peak_live = std::max(usage.peak_live, known.peak_live);
+  }
+}
+
+std::vector<Process> EachOnce(std::deque<Process>& records) {
+  std::map<Identity, Process*> best;
+  for (Process& record : records) {
+    Process*& known = best.try_emplace(record.id, &record).first->second;
+    if (known == &record) continue;
+    Process* other = &record;
+    if (Worth(*known) < Worth(*other)) std::swap(known, other);
+    Complete(*known, *other);
+  }
+  std::vector<Process> processes;
+  processes.reserve(best.size());
+  for (const auto& [id, record] : best) processes.push_back(std::move(*record));
+  return processes;
+}
+
+uint64_t TotalSize(const Files& found) {
+  uint64_t total = 0;
+  for (const File& file : found.files) total += file.status.st_size;
+  return total;
+}
+
+class InputReader {
+ public:
+  explicit InputReader(const Files& found) : found_(found), progress_(TotalSize(found)) {
+    inputs_.gaps = found.problems;
+  }
+
+  // Reports come first, since a whole one saves replaying its process's trace.
+  absl::StatusOr<Inputs> ReadAll() {
+    for (const File& file : found_.files) {
+      if (absl::Status status = Settle(file, ReadFile(file)); !status.ok()) return status;
+    }
+    std::set<Identity> whole;
+    for (const Process& process : events_.processes()) {
+      if (process.finished()) whole.insert(process.id);
+    }
+    const auto is_wanted = [&](const Identity& id) { return !whole.contains(id); };
+    for (const File* file : traces_) {
+      absl::Status status = Settle(*file, ReadTraceInto(events_, *file, is_wanted));
+      if (!status.ok()) return status;
+      progress_.Show(done_ += file->status.st_size);
+    }
+    NoteFiles(cut_, "a line is cut off, as when its process is killed, in ");
+    NoteFiles(foreign_, "passed over as neither report nor trace: ");
+    inputs_.processes = EachOnce(events_.processes());
+    inputs_.fits = events_.fits();
+    return std::move(inputs_);
+  }
+
+ private:
+  // kNotFound stands for a file that is not gpumem's, and kUnimplemented for a newer format.
+  absl::Status Settle(const File& file, absl::Status status) {
+    if (status.ok() || file.named || absl::IsUnimplemented(status)) return status;
+    if (absl::IsNotFound(status)) {
+      foreign_.push_back(&file);
+    } else {
+      inputs_.gaps.emplace_back(status.message());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadFile(const File& file) {
+    absl::Status status;
+    try {
+      trace::Input input(file.path);
+      if (input.Peek(trace::kMagic.size()) == trace::kMagic) {
+        inputs_.files.push_back(file);
+        if (!S_ISREG(file.status.st_mode)) return Foreign(file, "a pipe; save the trace to a file");
+        traces_.push_back(&file);
+        return absl::OkStatus();
+      }
+      status = trace::Pickle::Recognises(input.Peek(trace::kMagic.size()))
+                   ? Foreign(file, "a pickle; for a PyTorch snapshot, use gpumem replay")
+                   : ReadReport(file, input);
+    } catch (const trace::BadTrace& error) {
+      status = absl::UnavailableError(
+          absl::StrCat("cannot read '", Printable(file.path), "': ", error.what()));
+    } catch (const NewerFormat& error) {
+      status = absl::UnimplementedError(absl::StrCat(Printable(file.path), ": ", error.what()));
+    }
+    progress_.Show(done_ += file.status.st_size);
+    return status;
+  }
+
+  absl::Status ReadReport(const File& file, trace::Input& input) {
+    Tally tally;
+    trace::Lines lines(input, kLongestLine.size());
+    for (std::string line; lines.AppendNext(line); line.clear()) {
+      ReadLine(line, lines.number(), tally);
+      if (tally.events == 0 &&
+          (tally.damaged > kLastFirstLine || input.offset() > kLongestLine.size())) {
+        break;
+      }
+      progress_.Show(done_ + std::min<uint64_t>(input.offset(), file.status.st_size));
+    }
+    if (tally.events == 0 && tally.damaged > 0) {
+      return Foreign(file,
+                     "neither a report from GPUMEM_REPORT, which has one JSON event a line, nor a "
+                     "trace from GPUMEM_TRACE");
+    }
+    inputs_.files.push_back(file);
+    if (tally.cut > 0 || tally.unfinished_line > 0) cut_.push_back(&file);
+    if (tally.damaged > 0) {
+      inputs_.gaps.push_back(absl::StrCat(Printable(file.path), ": skipped ",
+                                          Count(tally.damaged, "unreadable line"), ", from line ",
+                                          tally.first_damaged));
+    }
+    return absl::OkStatus();
+  }
+
+  void ReadLine(std::string_view line, int64_t number, Tally& tally) {
+    using Result = EventReader::Result;
+    absl::ConsumePrefix(&line, "\xef\xbb\xbf");  // Files that were joined keep their marks.
+    if (line.find_first_not_of(" \t") == std::string_view::npos) return;
+    if (tally.unfinished_line > 0) tally.NoteDamage(std::exchange(tally.unfinished_line, 0));
+    // The parser would stop at a NUL, of which a crashed network file system leaves runs.
+    if (line.find('\0') == std::string_view::npos && events_.Read(line) == Result::kEvent) {
+      ++tally.events;
+      return;
+    }
+    // What is appended after a kill continues the line that was cut off.
+    while (!line.empty()) {
+      const std::string_view piece = line.substr(0, line.find(kEventStart, 1));
+      line.remove_prefix(piece.size());
+      const bool is_beginning = piece.starts_with(kEventStart.substr(0, piece.size())) ||
+                                (piece.front() == '\0' && tally.events > 0);
+      const Result result = events_.Read(piece);
+      if (result == Result::kEvent) {
+        ++tally.events;
+      } else if (!is_beginning || result == Result::kOtherJson) {
+        tally.NoteDamage(number);
+      } else if (line.empty()) {
+        tally.unfinished_line = number;
+      } else {
+        ++tally.cut;
+      }
+    }
+  }
+
+  void NoteFiles(std::span<const File* const> files, std::string_view note) {
+    if (files.empty()) return;
+    inputs_.notes.push_back(absl::StrCat(
+        note, Printable(files.front()->path),
+        files.size() == 1 ? ""
+                          : " and " + Count(static_cast<int64_t>(files.size()) - 1, "other file")));
+  }
+
+  const Files& found_;
+  Progress progress_;
+  uint64_t done_ = 0;
+  EventReader events_;
+  Inputs inputs_;
+  std::vector<const File*> traces_;
+  std::vector<const File*> cut_;
+  std::vector<const File*> foreign_;
+};
+
+}  // namespace
+
+absl::StatusOr<Inputs> ReadInputs(std::span<const std::string> paths) {
+  const absl::StatusOr<Files> found = FindFiles(paths);
+  if (!found.ok()) return found.status();
+  return InputReader(*found).ReadAll();
+}
+
+}  // namespace gpumem::cli::report

@@ -1,0 +1,28 @@
+// Reads reports and traces, whatever state they are in.
+
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cli/report/files.h"
+#include "cli/report/process.h"
+
+namespace gpumem::cli::report {
+
+struct Inputs {
+  std::vector<Process> processes;  // Each once, in order of their start.
+  std::vector<FitEvent> fits;
+  std::vector<File> files;  // Those that are reports or traces.
+
+  // Both printable.
+  std::vector<std::string> notes;
+  std::vector<std::string> gaps;  // What could not be read, and may have held a finding.
+};
+
+// A file that is named must be a report or a trace. In a folder, any other is passed over.
+absl::StatusOr<Inputs> ReadInputs(std::span<const std::string> paths);
+
+}  // namespace gpumem::cli::report
