@@ -1,5 +1,5 @@
 add_executable(gpumem_cli child_process.cc failure.cc gate.cc installation.cc main.cc
-  replay.cc replay_diagnosis.cc run.cc scratch_folder.cc simulate.cc terminal.cc)
+  replay.cc replay_diagnosis.cc run.cc scratch_folder.cc signal_witness.cc simulate.cc terminal.cc)
 include(report/sources.cmake)
 set_target_properties(gpumem_cli PROPERTIES OUTPUT_NAME gpumem)
 target_link_libraries(gpumem_cli PRIVATE
