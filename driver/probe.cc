@@ -88,13 +88,18 @@ bool IsReallyFull() {
 
 }  // namespace
 
-absl::StatusOr<DeviceSupport> ProbeDevice(CudaContext& context) {
-  const int device = context.device();
+absl::Status CheckDriverVersion() {
   int version = 0;
   if (Cuda().DriverGetVersion(&version) != CUDA_SUCCESS || version < kOldestDriver) {
     return absl::UnimplementedError(absl::StrCat("the driver is for CUDA ", version / 1000, ".",
                                                  version % 1000 / 10, ", and 12.5 is needed"));
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DeviceSupport> ProbeDevice(CudaContext& context) {
+  const int device = context.device();
+  if (absl::Status status = CheckDriverVersion(); !status.ok()) return status;
   if (!HasAttribute(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) {
     return absl::UnimplementedError("it has no virtual memory management");
   }

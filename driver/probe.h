@@ -9,6 +9,9 @@ struct DeviceSupport {
   bool rdma = false;  // Whether pages can be created for direct access by network cards.
 };
 
+// Fails, saying so, if the driver is too old for the arena.
+absl::Status CheckDriverVersion();
+
 // Tries everything that the arena will ask of the context's device, with bytes written through one
 // address and read back through another. Attributes alone cannot be trusted: vGPU profiles and WSL
 // have advertised features that then failed. An error says what the platform refused;

@@ -141,6 +141,12 @@ bool CaptureCallSites(Monitor& monitor) {
   return true;
 }
 
+absl::Status RecogniseFrames(const char* function, int line) {
+  if (absl::Status status = FrameReader::ForThisProcess().status(); !status.ok()) return status;
+  if (FrameIs(0, function, line)) return absl::OkStatus();
+  return absl::UnimplementedError("its frames did not read as Python itself reports them");
+}
+
 void SetFramework(Framework& framework) { the_framework = &framework; }
 
 }  // namespace gpumem::python

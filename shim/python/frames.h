@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "absl/status/status.h"
 #include "runtime/monitor.h"
 
 namespace gpumem::python {
@@ -28,6 +29,9 @@ class Framework {
 // steps. Call it once; the monitor lasts for ever. Logs one line for a Python that it cannot read,
 // and returns false in a process without any. Runs no Python code, so the caller may hold locks.
 bool CaptureCallSites(Monitor& monitor);
+
+// Fails, saying why, unless this Python's frames can be read, and the innermost reads as given.
+absl::Status RecogniseFrames(const char* function, int line);
 
 // `framework` lasts for ever.
 void SetFramework(Framework& framework);

@@ -53,6 +53,16 @@ absl::Status TakeOver(Runtime& runtime, void* library, NativeAllocator& allocato
   return absl::OkStatus();
 }
 
+absl::Status Recognise(void* library) {
+  const NativeAllocator* allocator = CurrentAllocator(library);
+  if (allocator == nullptr || !IsNative(*allocator)) {
+    return absl::NotFoundError("it is not using its native allocator");
+  }
+  absl::Status status = Libc10::Bind(library).status();
+  status.Update(PatchedTable::Prepare(*allocator, Replacements()).status());
+  return status;
+}
+
 void CountNativeBlock(const Device& device, Bytes size, Bytes native_reserved) {
   if (Adapter* adapter = installed_adapter) {
     adapter->statistics[device.ordinal()].CountNativeBlock(size, native_reserved, device.arena());

@@ -12,6 +12,9 @@ namespace gpumem::pytorch {
 // On failure, says what was not recognised and changes nothing. Call it once.
 absl::Status TakeOver(Runtime& runtime, void* library, NativeAllocator& allocator);
 
+// Makes the checks that precede a take-over, and changes nothing. Needs no GPU.
+absl::Status Recognise(void* library);
+
 // Counts a block that the native allocator has served or, with a negative size, freed.
 void CountNativeBlock(const Device& device, Bytes size, Bytes native_reserved);
 

@@ -57,13 +57,17 @@ void Replace(std::vector<Plugin::Slot>& words, Error* (*function)(Arguments*)) {
       reinterpret_cast<Plugin::Slot>(function);
 }
 
+absl::Status CheckInterface(const Table& table) {
+  if (table.major_version == kMajorVersion) return absl::OkStatus();
+  return absl::UnimplementedError(absl::StrCat("JAX's plugin has version ", table.major_version,
+                                               " of its interface, which is not recognised"));
+}
+
 const void* MakeTable() {
   const Table& real = RealTable();
-  if (real.major_version != kMajorVersion) {
+  if (const absl::Status status = CheckInterface(real); !status.ok()) {
     if (Runtime* runtime = Runtime::IfStarted()) {
-      runtime->FallBack(absl::StrCat("JAX's plugin has version ", real.major_version,
-                                     " of its interface, which is not recognised"),
-                        "JAX keeps its own allocator");
+      runtime->FallBack(status.message(), "JAX keeps its own allocator");
     }
     return &real;
   }
@@ -95,6 +99,11 @@ void* WrapPluginEntry(void* entry) {
   const bool ours =
       IsInCudaPlugin(entry) && (real_entry.compare_exchange_strong(known, entry) || known == entry);
   return ours ? reinterpret_cast<void*>(Entry) : entry;
+}
+
+absl::Status RecognisePlugin(void* entry) {
+  if (!IsInCudaPlugin(entry)) return absl::NotFoundError("its plugin is not XLA's for CUDA");
+  return CheckInterface(*reinterpret_cast<const Table* (*)()>(entry)());
 }
 
 }  // namespace gpumem::xla

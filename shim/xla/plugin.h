@@ -5,6 +5,8 @@
 
 #include <string_view>
 
+#include "absl/status/status.h"
+
 namespace gpumem::xla {
 
 inline constexpr std::string_view kPluginEntry = "GetPjrtApi";
@@ -12,5 +14,8 @@ inline constexpr std::string_view kPluginEntry = "GetPjrtApi";
 // What to hand out in place of `entry`, a library's function of that name. Any other plugin than
 // the first one for CUDA gets its own back.
 void* WrapPluginEntry(void* entry);
+
+// Fails, saying why, if the plugin with that `entry` would keep its own allocator. Needs no GPU.
+absl::Status RecognisePlugin(void* entry);
 
 }  // namespace gpumem::xla
