@@ -9,6 +9,8 @@
 #include <cstring>
 #include <utility>
 
+#include "base/diversion.h"
+
 namespace gpumem {
 namespace {
 
@@ -62,6 +64,10 @@ std::string LineFile::Identity() const {
 
 absl::Status LineFile::Append(std::string_view lines) const {
   const int callers_errno = errno;
+  if (!owned_ && descriptor_ == STDERR_FILENO && OfferToDiversion(lines)) {
+    errno = callers_errno;
+    return absl::OkStatus();
+  }
   sigset_t broken_pipe;
   sigset_t callers_mask;
   sigemptyset(&broken_pipe);

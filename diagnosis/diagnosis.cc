@@ -114,6 +114,11 @@ Findings Diagnosis::OnExplicitStep(const Origin& origin) {
   return TakeFindings();
 }
 
+Findings Diagnosis::OnPause(const Origin& origin) {
+  keeper_.OnPause(origin);
+  return TakeFindings();
+}
+
 Findings Diagnosis::OnHolder(uint32_t inquiry, Holder holder) {
   keeper_.docket().OnAnswer(inquiry, std::move(holder), found_);
   return TakeFindings();

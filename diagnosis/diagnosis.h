@@ -67,6 +67,10 @@ class Diagnosis {
   // Ends a step. From the first call on, nothing else does.
   Findings OnExplicitStep(const Origin& origin);
 
+  // The thread waits for its user, as after a notebook's cell. That ends a step whose update was
+  // made, and the loops since the last step.
+  Findings OnPause(const Origin& origin);
+
   // From now on, the findings' inquiries get answers. A growing leak waits for its answer, but not
   // beyond the next step, failure or end.
   void OnHolderFinder() { keeper_.docket().Open(); }

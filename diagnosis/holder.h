@@ -26,6 +26,13 @@ struct Holder {
   std::string advice;  // A sentence on what to do about this kind of holder, or nothing.
 };
 
+// One holder's part of all the blocks on a device. Its texts are any bytes.
+struct HolderShare {
+  Bytes bytes;
+  std::string holder;  // Such as "`Out[3]`, the result of a cell".
+  std::string advice;  // A sentence on how to make it let go, or nothing.
+};
+
 class HolderFinder {
  public:
   virtual ~HolderFinder() = default;
@@ -40,6 +47,10 @@ class HolderFinder {
   // but not for long, so it cannot deadlock. The caller holds no lock of ours.
   virtual std::optional<std::vector<size_t>> HeldByException(uint64_t thread,
                                                              std::span<const HeldBlock> blocks) = 0;
+
+  // Shares `blocks` out among their holders; empty if that cannot be done. Waits for the answer, so
+  // the caller is the program itself, and not an allocation.
+  virtual std::vector<HolderShare> Tally(std::vector<HeldBlock> blocks) = 0;
 };
 
 }  // namespace gpumem

@@ -107,6 +107,10 @@ void LoopFinder::DropUnfinished() {
 
 void LoopFinder::StartStep() {
   previous_step_start_ = std::exchange(step_start_, books_.ledger.now());
+  EndTrials();
+}
+
+void LoopFinder::EndTrials() {
   if (!places_.empty()) places_.clear();
   trials_.clear();
 }

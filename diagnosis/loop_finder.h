@@ -45,7 +45,8 @@ class LoopFinder {
   std::span<const std::unique_ptr<Trial>> trials() const { return trials_; }
   // After a failure: ends the trials of the loops that it has cut short.
   void DropUnfinished();
-  // Ends all trials.
+  void EndTrials();
+  // Ends them too.
   void StartStep();
 
  private:

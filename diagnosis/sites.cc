@@ -74,6 +74,11 @@ void SiteTable::SetSource(std::string_view file, std::string_view text) {
   sources_[std::string(file)] = std::move(lines);
 }
 
+void SiteTable::SetName(std::string_view file, std::string_view name) {
+  const MutexLock lock(mutex_);
+  names_[std::string(file)] = name;
+}
+
 bool SiteTable::IsAbove(SiteId a, SiteId b) const {
   const auto first = std::views::reverse(At(a).frames);
   const auto second = std::views::reverse(At(b).frames);
@@ -125,6 +130,7 @@ Frame SiteTable::WithSource(Frame frame) const {
   if (lines != sources_.end() && frame.line > 0 && frame.line <= std::ssize(lines->second)) {
     frame.source = lines->second[frame.line - 1];
   }
+  if (const auto name = names_.find(frame.file); name != names_.end()) frame.file = name->second;
   return frame;
 }
 

@@ -45,6 +45,8 @@ class SiteTable {
 
   // Supplies the text of a `file` that cannot be read from the disk.
   void SetSource(std::string_view file, std::string_view text);
+  // Has Describe give `name` for such a file from now on, as "In[3]" for a notebook's cell.
+  void SetName(std::string_view file, std::string_view name);
 
   // The line that answers for a site; see CallSite::line.
   LineId LineOf(SiteId site) const {
@@ -95,6 +97,7 @@ class SiteTable {
   absl::flat_hash_map<Frames, SiteId> site_ids_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<SiteId, std::string> modules_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, std::vector<std::string>> sources_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, std::string> names_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gpumem

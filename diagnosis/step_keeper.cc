@@ -74,7 +74,7 @@ void StepKeeper::OnRequest(const Allocation& request, const SiteTraits& traits, 
   const Sighting sighting = loops_.Sight(request, traits);
   if (IsAdopted(sighting.place)) {
     RecordUsage(0);
-    EndSteps(1, StepBasis::kRepetition, origin, /*is_last=*/false);
+    EndSteps(1, StepBasis::kRepetition, origin, Ending::kBoundary);
   }
   if (Trial* trial = loops_.Follow(sighting)) EndPass(*trial, origin);
   for (const auto& trial : loops_.trials()) trial->OnRequest(sighting);
@@ -148,7 +148,24 @@ void StepKeeper::OnLaunch() {
 void StepKeeper::OnExplicitStep(const Origin& origin) {
   Promote(StepBasis::kExplicit);
   RecordUsage(0);
-  EndSteps(1, StepBasis::kExplicit, origin, /*is_last=*/false);
+  EndSteps(1, StepBasis::kExplicit, origin, Ending::kBoundary);
+}
+
+void StepKeeper::OnPause(const Origin& origin) {
+  // Repetition and explicit boundaries leave no step pending, and a lone backward pass is none.
+  if (source_ != StepBasis::kOptimizer && (source_ != StepBasis::kBackward || basis_ != source_)) {
+    return;
+  }
+  StepFinder& finder = source_ == StepBasis::kOptimizer ? by_optimizer_ : by_backward_;
+  if (finder.anchor_call().thread != origin.thread) return;  // The loop may still be running.
+  if (!usage_.empty()) {
+    EndUpdates(finder.OnProgramEnd(), Ending::kPause);
+  } else if (steps_ > 0) {
+    std::vector<Leak> leaks;
+    JudgeBatches(Moment::kStepEnd, leaks);
+    docket_.Admit(std::move(leaks), found_);
+    loops_.EndTrials();
+  }
 }
 
 void StepKeeper::OnProgramEnd() {
@@ -158,7 +175,7 @@ void StepKeeper::OnProgramEnd() {
   const bool is_lone_pass = source_ == StepBasis::kBackward && basis_ != source_;
   if (!usage_.empty() && !is_lone_pass) {
     StepFinder& finder = source_ == StepBasis::kOptimizer ? by_optimizer_ : by_backward_;
-    EndUpdates(finder.OnProgramEnd(), /*is_last=*/true);
+    EndUpdates(finder.OnProgramEnd(), Ending::kProgramEnd);
     return;
   }
   // A last loop that is shorter than the steps so far is their evaluation.
@@ -198,10 +215,10 @@ void StepKeeper::WithdrawUpdates() {
   by_backward_.WithdrawUpdates();
 }
 
-void StepKeeper::EndUpdates(int count, bool is_last) {
+void StepKeeper::EndUpdates(int count, Ending ending) {
   if (count == 0) return;
   const StepFinder& finder = source_ == StepBasis::kOptimizer ? by_optimizer_ : by_backward_;
-  EndSteps(count, source_, finder.anchor_call(), is_last);
+  EndSteps(count, source_, finder.anchor_call(), ending);
 }
 
 void StepKeeper::RecordUsage(size_t update) {
@@ -294,7 +311,8 @@ StepKeeper::Usage StepKeeper::UsageNow() const {
   return usage;
 }
 
-void StepKeeper::EndSteps(int count, StepBasis basis, const Origin& boundary, bool is_last) {
+void StepKeeper::EndSteps(int count, StepBasis basis, const Origin& boundary, Ending ending) {
+  const bool is_last = ending == Ending::kProgramEnd;
   if (std::exchange(basis_, basis) != basis) {
     found_.definition = {basis, books_.sites.Describe(boundary.site).line, explicit_function_};
   }
@@ -319,7 +337,7 @@ void StepKeeper::EndSteps(int count, StepBasis basis, const Origin& boundary, bo
   ++steps_;
 
   for (Leak& leak : judge_->Judge({.loop_thread = boundary.thread,
-                                   .is_last = is_last,
+                                   .is_last = ending != Ending::kBoundary,
                                    .is_training = basis != StepBasis::kRepetition,
                                    .compilations = compilations_})) {
     if (batches_.Covers(leak.accounts.front())) {

@@ -48,6 +48,7 @@ class StepKeeper {
   void OnLaunch();
   void OnCompile() { ++compilations_; }
   void OnExplicitStep(const Origin& origin);
+  void OnPause(const Origin& origin);
   void OnProgramEnd();
 
   int64_t steps() const { return steps_; }
@@ -62,10 +63,13 @@ class StepKeeper {
   using Usage = std::vector<DeviceUsage>;
   using Moment = BatchVerdicts::Moment;
 
+  // What ends a step. Except for the first, the loop has been left.
+  enum class Ending { kBoundary, kPause, kProgramEnd };
+
   // Steps by updates, an optimizer's or those that are taken to follow each backward pass.
   void Promote(StepBasis source);
   void WithdrawUpdates();
-  void EndUpdates(int count, bool is_last = false);
+  void EndUpdates(int count, Ending ending = Ending::kBoundary);
   void RecordUsage(size_t update);
 
   // Steps by repetition.
@@ -76,7 +80,7 @@ class StepKeeper {
   void EndLastPass();
   Usage UsageNow() const;
 
-  void EndSteps(int count, StepBasis basis, const Origin& boundary, bool is_last);
+  void EndSteps(int count, StepBasis basis, const Origin& boundary, Ending ending);
   void JudgeBatches(Moment moment, std::vector<Leak>& leaks);
   void JudgeBatches(const Trial& trial, Moment moment, std::vector<Leak>& leaks);
   void StartStep();

@@ -108,9 +108,14 @@ std::string Monitor::Explain(absl::FunctionRef<Card(int device)> survey) {
   std::vector<Occupancy> devices;
   for (const DeviceStats& used : GetStats().devices) {
     Card card = survey(used.device);
+    std::vector<HeldBlock> blocks;
     Locked([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
       devices.push_back(FindOccupancy(sites_, diagnosis_.ledger(), used.device, std::move(card)));
+      blocks = diagnosis_.ledger().LiveBlocks(used.device);
     });
+    if (HolderFinder* finder = holder_finder_) {
+      devices.back().holders = finder->Tally(std::move(blocks));
+    }
   }
   return publisher_.Publish(devices);
 }
@@ -193,6 +198,12 @@ void Monitor::OnCompile() {
         return Findings();
       },
       [](Recorder& recorder) { recorder.Mark(Tag::kCompile); });
+}
+
+void Monitor::OnPause() {
+  const Origin origin = Locate();
+  Observe([&](Diagnosis& diagnosis) { return diagnosis.OnPause(origin); },
+          [&](Recorder& recorder) { recorder.Pause(origin); });
 }
 
 void Monitor::Finish() {

@@ -129,6 +129,8 @@ class Monitor {
   [[nodiscard]] Next OnLaunchBegin();
   void OnLaunchEnd() { OnBackwardEnd(); }
   void OnCompile();
+  // The calling thread waits for its user, as after a notebook's cell.
+  void OnPause();
 
   // Judges the last step and writes the summary, once. Does nothing before Start.
   void Finish();

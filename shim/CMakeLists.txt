@@ -10,7 +10,7 @@ target_include_directories(gpumem_headers INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" $<INSTALL_INTERFACE:include>)
 set_target_properties(gpumem_headers PROPERTIES EXPORT_NAME headers)
 
-add_library(gpumem SHARED c_api.cc entry.cc pytorch/hooks.cc)
+add_library(gpumem SHARED c_api.cc entry.cc examination.cc pytorch/hooks.cc)
 target_link_libraries(gpumem PUBLIC gpumem_headers
   PRIVATE gpumem_heap gpumem_shim_cuda gpumem_shim_native gpumem_shim_pytorch)
 # A guest in every process: it brings its own hidden C++ runtime, and its references to its own

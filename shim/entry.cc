@@ -4,11 +4,13 @@
 
 #include "driver/cuda_api.h"
 #include "shim/native/stacks.h"
+#include "shim/python/cell_output.h"
 #include "shim/python/frames.h"
 
 namespace gpumem {
 
 Runtime* StartRuntime() {
+  python::ShowLogInCells();  // First, since a bad setting ends the process.
   return Runtime::Start([](Runtime& runtime) {
     if (!python::CaptureCallSites(runtime.monitor())) native::CaptureCallSites(runtime.monitor());
   });

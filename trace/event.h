@@ -41,6 +41,7 @@ struct Event {
     kOptimizerBegin,  // optimizer, origin
     kOptimizerEnd,    // optimizer, origin, new_state
     kExplicitStep,    // origin
+    kPause,           // origin
     kProgramEnd,
     kStop,
     kOptimizerMade,

@@ -68,6 +68,8 @@ enum class Tag : uint8_t {
 
   // The first record: the stamp of the report's `start` event.
   kProcess = 31,  // milliseconds since the Unix epoch, run id (a text), host (a text), pid, rank
+
+  kPause = 32,  // site
 };
 
 // Maps the differences 0, -1, 1, -2 ... to 0, 1, 2, 3 ..., so that small ones are short.

@@ -123,6 +123,8 @@ void Recorder::ExplicitStep(const Origin& origin) {
   PutEvent(Tag::kExplicitStep, {UseOrigin(origin)});
 }
 
+void Recorder::Pause(const Origin& origin) { PutEvent(Tag::kPause, {UseOrigin(origin)}); }
+
 void Recorder::Answer(uint32_t inquiry, const Holder& holder) {
   PutEvent(Tag::kHolder,
            {inquiry, Flag(holder.found), UseText(holder.text), UseText(holder.advice)});

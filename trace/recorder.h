@@ -51,6 +51,7 @@ class Recorder {
   void OptimizerBegin(OptimizerId optimizer, const Origin& origin);
   void OptimizerEnd(OptimizerId optimizer, const Origin& origin, bool new_state);
   void ExplicitStep(const Origin& origin);
+  void Pause(const Origin& origin);
   // For the events that have no fields.
   void Mark(Tag tag) { PutEvent(tag, {}); }
   void Answer(uint32_t inquiry, const Holder& holder);

@@ -140,6 +140,9 @@ class RecordingReader {
       case Tag::kExplicitStep:
         Emit({.kind = Kind::kExplicitStep, .origin = ReadOrigin()});
         break;
+      case Tag::kPause:
+        Emit({.kind = Kind::kPause, .origin = ReadOrigin()});
+        break;
       case Tag::kGradMode: {
         const uint64_t mode = Number(2);
         grad_enabled_ = mode == 0 ? std::nullopt : std::optional(mode == 2);

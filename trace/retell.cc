@@ -38,6 +38,8 @@ Findings Retell(Diagnosis& diagnosis, const Event& event) {
       break;
     case Kind::kExplicitStep:
       return diagnosis.OnExplicitStep(event.origin);
+    case Kind::kPause:
+      return diagnosis.OnPause(event.origin);
     case Kind::kHolderFinder:
       diagnosis.OnHolderFinder();
       break;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "diagnosis/findings.h"
+#include "diagnosis/holder.h"
 #include "diagnosis/ledger.h"
 #include "diagnosis/memory/card.h"
 #include "diagnosis/sites.h"
@@ -32,6 +33,7 @@ struct Occupancy {
   std::map<Phase, Bytes> phases;        // Of the tensors.
   std::vector<Share> sites;             // Likewise.
   std::vector<CallSite> library_sites;  // For each of the card's libraries.
+  std::vector<HolderShare> holders;     // Of the tensors, if they were looked for.
 };
 
 Occupancy FindOccupancy(const SiteTable& sites, const Ledger& ledger, int device, Card card);

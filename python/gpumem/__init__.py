@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import os
+import sys
 from typing import TypedDict
 
 __all__ = ["DeviceStats", "Stats", "explain", "is_active", "release", "stats", "step"]
@@ -26,6 +28,21 @@ class _DeviceStats(ctypes.Structure):
     """gpumem_device_stats, in gpumem.h."""
 
     _fields_ = [(name, ctypes.c_int64) for name in DeviceStats.__annotations__]
+
+
+def _current_cell() -> int | None:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    return getattr(shell, "execution_count", None)
+
+
+class _Explanation(str):
+    """As the last value of a notebook's cell, it does not repeat what the log has shown there."""
+
+    shown_in: int | None = None
+
+    def _ipython_display_(self) -> None:
+        if self.shown_in != _current_cell():
+            print(self)
 
 
 @functools.cache
@@ -65,7 +82,11 @@ def explain() -> str | None:
         return None
     text = ctypes.create_string_buffer(1 << 20)
     library.gpumem_explain(text, len(text))
-    return text.value.decode(errors="replace")
+    explanation = _Explanation(text.value.decode(errors="replace"))
+    is_quiet = "quiet" in os.environ.get("GPUMEM_LOG_LEVEL", "").lower()
+    if not is_quiet and not os.environ.get("GPUMEM_LOG"):
+        explanation.shown_in = _current_cell()
+    return explanation
 
 
 def stats() -> Stats | None:

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/mutex.h"
 #include "base/text.h"
+#include "shim/python/cells.h"
 #include "shim/python/frame_reader.h"
 #include "shim/python/holders.h"
 #include "shim/python/interpreter.h"
@@ -138,6 +139,7 @@ bool CaptureCallSites(Monitor& monitor) {
   const std::array bindings = {Bind("FRAME_IS", FrameIs), Bind("STOP_CAPTURING", StopCapturing),
                                Bind("FINISH", Finish)};
   RunScriptLater("frames", kFramesScript, bindings);
+  WatchCells(monitor);
   return true;
 }
 

@@ -18,6 +18,7 @@
 
 namespace gpumem {
 extern const char kHoldersScript[];      // NOLINT(modernize-avoid-c-arrays)
+extern const char kHolderTallyScript[];  // NOLINT(modernize-avoid-c-arrays)
 extern const char kHolderNamesScript[];  // NOLINT(modernize-avoid-c-arrays)
 }  // namespace gpumem
 
@@ -25,6 +26,7 @@ namespace gpumem::python {
 namespace {
 
 constexpr size_t kMaxBlocks = 4096;
+constexpr size_t kMaxBlocksTallied = 16384;
 // A search limits its own time. These are for a GIL that does not come, and a busy machine.
 constexpr std::chrono::seconds kPatienceAtSafePoint(10);
 constexpr std::chrono::seconds kPatienceInAllocation(2);
@@ -46,7 +48,8 @@ class Scripts {
     unloaded_.emplace_back(name, source);
   }
 
-  // Calls a function of holders.py with the collector off. Needs the GIL. Null after a failure.
+  // Calls a function of holders.py or holder_tally.py with the collector off. Needs the GIL. Null
+  // after a failure.
   Reference Call(const char* function, std::span<const HeldBlock> blocks, uint64_t thread = 0) {
     const bool was_collecting = Python().disable_collector() != 0;
     Reference result;
@@ -56,8 +59,8 @@ class Scripts {
         const Reference item(Python().build("(KK)", block.address.value(), block.size.size()));
         if (list && item) Python().append(list.get(), item.get());
       }
-      result.reset(Python().call_with(Python().get_item(holders_, function), "OKii", list.get(),
-                                      thread, was_collecting ? 1 : 0, IsInUnsafeCall() ? 1 : 0));
+      result.reset(Python().call_with(Function(function), "OKii", list.get(), thread,
+                                      was_collecting ? 1 : 0, IsInUnsafeCall() ? 1 : 0));
       if (!result) LogException("holders");
     }
     if (was_collecting) Python().enable_collector();
@@ -65,13 +68,23 @@ class Scripts {
   }
 
  private:
+  Object* Function(const char* name) const {
+    Object* function = Python().get_item(holders_, name);
+    return function != nullptr ? function : Python().get_item(tally_, name);
+  }
+
   bool Load() {
     if (!std::exchange(tried_, true)) {
       const std::array bindings = {Bind("FIND_TRAILS", FindTrails), Bind("READ_LOCAL", ReadLocal),
                                    Bind("IS_OWN_FILE", IsOwnFile)};
       const Reference names = LoadScript("holder_names", kHolderNamesScript, {});
       Reference holders = names ? LoadScript("holders", kHoldersScript, bindings) : nullptr;
-      if (holders && Give(holders.get(), "use_names", names)) holders_ = holders.release();
+      Reference tally = holders ? LoadScript("holder_tally", kHolderTallyScript, {}) : nullptr;
+      if (tally && Give(holders.get(), "use_names", names) &&
+          Give(tally.get(), "use_holders", holders)) {
+        tally_ = tally.release();
+        holders_ = holders.release();
+      }
     }
     if (holders_ == nullptr) return false;
     for (const auto& [name, source] : TakeUnloaded()) {
@@ -93,8 +106,9 @@ class Scripts {
     return std::exchange(unloaded_, {});
   }
 
-  bool tried_ = false;  // These two are guarded by the GIL.
+  bool tried_ = false;  // These three are guarded by the GIL.
   Object* holders_ = nullptr;
+  Object* tally_ = nullptr;
   Mutex mutex_;
   std::vector<std::pair<const char*, const char*>> unloaded_ ABSL_GUARDED_BY(mutex_);
 };
@@ -140,6 +154,25 @@ class PythonHolders final : public HolderFinder {
       }
     };
     return RunAside(search, kPatienceInAllocation) ? *held : std::nullopt;
+  }
+
+  std::vector<HolderShare> Tally(std::vector<HeldBlock> blocks) override {
+    std::ranges::sort(blocks, std::greater(), &HeldBlock::size);
+    Bytes unsearched;
+    for (; blocks.size() > kMaxBlocksTallied; blocks.pop_back()) unsearched += blocks.back().size;
+
+    const auto shares = std::make_shared<std::vector<HolderShare>>();
+    const auto search = [blocks = std::move(blocks), shares] {
+      const Reference answer = TheScripts().Call("tally", blocks);
+      for (ssize_t i = 0; answer && i < Python().list_size(answer.get()); ++i) {
+        Object* row = Python().list_item(answer.get(), i);
+        const auto part = [&](int index) { return Python().tuple_item(row, index); };
+        shares->push_back({Bytes::FromSize(Number(part(0))), TextOf(part(1)), TextOf(part(2))});
+      }
+    };
+    if (!RunAside(search, kPatienceAtSafePoint) || shares->empty()) return {};
+    if (unsearched > Bytes()) shares->push_back({unsearched, "unknown: too many small blocks"});
+    return std::move(*shares);
   }
 };
 

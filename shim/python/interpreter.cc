@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/diversion.h"
 #include "base/text.h"
 #include "shim/python/safe_points.h"
 
@@ -125,6 +126,7 @@ Object* Bracket(Object* function, const Brackets& brackets) {
 }
 
 void EndProcess() {
+  DrainDiversion();
   if (IsRunning()) {
     Python().take_gil();
     RunWithGil({"end_process", kEndProcessScript, {}});

@@ -153,6 +153,10 @@ void LeaveUnsafeCall() {
 
 bool IsInUnsafeCall() { return TheState().unsafe_calls > 0; }
 
+void RunDueErrands() { RunWhatIsDue(); }
+
+bool AreSafePointsOpen() { return IsOpen(); }
+
 void CloseSafePoints() {
   WaitForOurThreads();
   RunWhatIsDue();

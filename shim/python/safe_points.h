@@ -31,6 +31,12 @@ void EnterUnsafeCall();
 void LeaveUnsafeCall();
 bool IsInUnsafeCall();
 
+// For a caller that holds the GIL and is at a safe point now.
+void RunDueErrands();
+
+// Whether an errand that is asked for now will run.
+bool AreSafePointsOpen();
+
 // Runs what is due, and refuses errands from then on. Called with the GIL, before Python exits.
 void CloseSafePoints();
 

@@ -58,6 +58,7 @@ class MonitorTest : public testing::Test,
                                                      std::span<const HeldBlock>) override {
     return std::nullopt;
   }
+  std::vector<HolderShare> Tally(std::vector<HeldBlock> /*blocks*/) override { return {}; }
 
   mutable std::function<void()> on_held;
   std::vector<std::vector<HeldBlock>> asked;

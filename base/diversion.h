@@ -1,0 +1,27 @@
+// Sends the lines that are meant for standard error elsewhere, in a process whose user does not see
+// that stream.
+
+#pragma once
+
+#include <string_view>
+
+namespace gpumem {
+
+class Diversion {
+ public:
+  virtual ~Diversion() = default;
+
+  // False leaves `lines` to standard error. Called in allocations, so it must not wait.
+  virtual bool Take(std::string_view lines) = 0;
+  // The process is about to end without its exit handlers. Waits, but only for so long.
+  virtual void Drain() = 0;
+};
+
+// `diversion` lasts for ever.
+void DivertStandardError(Diversion& diversion);
+
+// Without a diversion, these do nothing.
+bool OfferToDiversion(std::string_view lines);
+void DrainDiversion();
+
+}  // namespace gpumem
