@@ -1,8 +1,8 @@
 #include "cli/child_process.h"
 
-#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,13 +11,12 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "absl/cleanup/cleanup.h"
 #include "cli/failure.h"
+#include "cli/signal_witness.h"
 
 namespace gpumem::cli {
 namespace {
-
-constexpr std::array kForwardedSignals = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
-                                          SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH};
 
 Outcome FailToStart(const std::string& program, int error) {
   errno = error;
@@ -25,35 +24,52 @@ Outcome FailToStart(const std::string& program, int error) {
   return {.status = error == ENOENT ? kCommandNotFound : kCannotExecute, .started = false};
 }
 
-// If exec fails, its errno goes to `error_pipe`.
-[[noreturn]] void Become(const std::vector<std::string>& command, pid_t parent, int error_pipe) {
+// Waits for a byte on `link`. If exec fails, its errno goes back there.
+[[noreturn]] void Become(const std::vector<std::string>& command, pid_t parent, int link) {
   // SIGKILL cannot be forwarded, and the job must not keep a GPU after it.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) _exit(kCannotExecute);
+  char go = 0;
+  if (getppid() != parent || read(link, &go, 1) != 1) _exit(kCannotExecute);
   std::vector<char*> words;
   words.reserve(command.size() + 1);
   for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
   words.push_back(nullptr);
   execvp(words[0], words.data());
   const int error = errno;
-  [[maybe_unused]] const ssize_t written = write(error_pipe, &error, sizeof(error));
+  [[maybe_unused]] const ssize_t written = write(link, &error, sizeof(error));
   _exit(kCannotExecute);
 }
 
-// A terminal signals its whole foreground group, so the child has had Ctrl-C already. A hang-up
-// goes to the session's leader alone.
-bool NeedsForwarding(const siginfo_t& signal) {
-  return signal.si_code != SI_KERNEL || (signal.si_signo == SIGHUP && getsid(0) == getpid());
+// Does what SIGTSTP would have done to this process, so that a shell sees the job stop.
+void Suspend() {
+  sigset_t signals;
+  sigpending(&signals);
+  if (sigismember(&signals, SIGCONT) == 1) return;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTSTP);
+  std::raise(SIGTSTP);
+  sigprocmask(SIG_UNBLOCK, &signals, nullptr);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
 }
 
-Outcome Supervise(pid_t child, const sigset_t& signals) {
+void Forward(const siginfo_t& signal, pid_t child, SignalWitness& witness) {
+  // The second is this process's own SIGPIPE or SIGXFSZ.
+  if (signal.si_signo == SIGCHLD || signal.si_pid == getpid()) return;
+  if (signal.si_signo == SIGCONT) {
+    witness.Wake();
+    kill(child, SIGCONT);
+    return;
+  }
+  // A child that has left the group has missed what was sent to the group.
+  if (!witness.SawToo(signal) || getpgid(child) != getpgrp()) kill(child, signal.si_signo);
+  if (signal.si_signo == SIGTSTP) Suspend();
+}
+
+Outcome Supervise(pid_t child, const sigset_t& signals, SignalWitness& witness) {
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     siginfo_t signal = {};
-    if (sigwaitinfo(&signals, &signal) > 0 && signal.si_signo != SIGCHLD &&
-        NeedsForwarding(signal)) {
-      kill(child, signal.si_signo);
-    }
+    if (sigwaitinfo(&signals, &signal) > 0) Forward(signal, child, witness);
   }
   if (WIFSIGNALED(status)) return {.signal = WTERMSIG(status)};
   return {.status = WEXITSTATUS(status)};
@@ -63,28 +79,37 @@ Outcome Supervise(pid_t child, const sigset_t& signals) {
 
 Outcome RunToEnd(const std::vector<std::string>& command) {
   sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGCHLD);
-  for (const int signal : kForwardedSignals) sigaddset(&signals, signal);
+  sigfillset(&signals);
+  // A terminal sends these to the whole group, when a job in the background uses it.
+  sigdelset(&signals, SIGTTIN);
+  sigdelset(&signals, SIGTTOU);
   sigset_t inherited_mask;
   sigprocmask(SIG_BLOCK, &signals, &inherited_mask);
   // If SIGCHLD were ignored, the kernel would discard the child's status.
   const auto inherited_handler = std::signal(SIGCHLD, SIG_DFL);
 
-  std::array<int, 2> error_pipe;
-  if (pipe2(error_pipe.data(), O_CLOEXEC) != 0) return FailToStart(command[0], errno);
+  std::array<int, 2> link;
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link.data()) != 0) {
+    return FailToStart(command[0], errno);
+  }
   const pid_t parent = getpid();
   const pid_t child = fork();
   if (child == 0) {
     std::signal(SIGCHLD, inherited_handler);
     sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
-    Become(command, parent, error_pipe[1]);
+    Become(command, parent, link[1]);
   }
   int error = errno;
-  close(error_pipe[1]);
-  const bool failed = child < 0 || read(error_pipe[0], &error, sizeof(error)) > 0;
-  close(error_pipe[0]);
-  const Outcome outcome = child < 0 ? Outcome() : Supervise(child, signals);
+  close(link[1]);
+  const absl::Cleanup close_link = [&link] { close(link[0]); };
+  if (child < 0) return FailToStart(command[0], error);
+
+  // Younger than the child, so that it sees no signal that the child missed, yet there before the
+  // command starts.
+  SignalWitness witness;
+  send(link[0], "", 1, MSG_NOSIGNAL);
+  const bool failed = read(link[0], &error, sizeof(error)) > 0;
+  const Outcome outcome = Supervise(child, signals, witness);
   return failed ? FailToStart(command[0], error) : outcome;
 }
 

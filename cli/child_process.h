@@ -15,9 +15,9 @@ struct Outcome {
   bool started = true;
 };
 
-// Runs `command`, found on PATH, with this process's environment and descriptors, and forwards
-// signals to it until it ends. Says why if it cannot be started. The forwarded signals stay
-// blocked afterwards, so that a late one cannot interrupt the caller's cleaning up.
+// Runs `command`, found on PATH, with this process's environment and descriptors, and until it
+// ends forwards the signals that it did not get itself. Says why if it cannot be started. Signals
+// stay blocked afterwards, so that a late one cannot interrupt the caller's cleaning up.
 Outcome RunToEnd(const std::vector<std::string>& command);
 
 // Ends this process in the same way.
