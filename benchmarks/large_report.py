@@ -57,8 +57,10 @@ def whole_report(rank: int, steps: int) -> str:
     start = {"format": 1, "version": "0.1.0", "mode": "replace", "policy": "grow"}
     text = _line("start", rank, 0, start) + step_lines(rank, range(1, steps + 1))
     if rank == LEAKING_RANK:
-        leak = {"state": "growing", "bytes_per_step": LEAK, "steps_until_full": 12_000}
-        text += _line("leak", rank, 5, {"device": rank % 8, "step": 5} | leak | _site(1))
+        leak = {"bytes_per_step": LEAK, "steps_until_full": 12_000}
+        for step, state in [(2, "suspect"), (5, "growing")]:
+            verdict = {"device": rank % 8, "step": step, "state": state}
+            text += _line("leak", rank, step, verdict | leak | _site(1))
     peak = max(_peak(rank, step) for step in range(max(steps - 1000, 1), steps + 1))
     summary = {"device": rank % 8, "steps": steps, "judged": True, "total_bytes": 80 * GIB}
     summary |= {"peak_live_bytes": peak, "peak_held_bytes": peak + 64 * MIB}

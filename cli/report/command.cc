@@ -111,6 +111,11 @@ absl::StatusOr<int> Summarise(const ReportRequest& request, const Gate& gate) {
   if (digest.roster.MissingRankCount() > 0) {
     overview.notes.push_back("there is nothing from " + digest.roster.MissingRanks());
   }
+  std::vector<const Process*> headless;
+  std::ranges::remove_copy_if(run.processes, std::back_inserter(headless), &Process::has_start);
+  if (!headless.empty()) {
+    overview.notes.push_back("the report lacks its beginning for " + digest.roster.Name(headless));
+  }
   if (!gate.is_open()) {
     // Unless the user chose, no finding in the input may go unjudged.
     overview.decision = JudgeRuns(gate, request.run ? *shown : runs, runs.data(), inputs->gaps);

@@ -112,7 +112,7 @@ class InputReader {
   absl::Status Settle(const File& file, absl::Status status) {
     if (status.ok() || file.named || absl::IsUnimplemented(status)) return status;
     if (absl::IsNotFound(status)) {
-      foreign_.push_back(&file);
+      if (!file.path.ends_with(".html")) foreign_.push_back(&file);  // Likely our own page.
     } else {
       inputs_.gaps.emplace_back(status.message());
     }
@@ -183,7 +183,7 @@ class InputReader {
       const std::string_view piece = line.substr(0, line.find(kEventStart, 1));
       line.remove_prefix(piece.size());
       const bool is_beginning = piece.starts_with(kEventStart.substr(0, piece.size())) ||
-                                (piece.front() == '\0' && tally.events > 0);
+                                (piece.front() == '\0' && line.empty() && tally.events > 0);
       const Result result = events_.Read(piece);
       if (result == Result::kEvent) {
         ++tally.events;

@@ -19,10 +19,11 @@ const ROW_COLOURS = {
   free: "#4f9d69",
 };
 const REST_COLOUR = "#8d929b";
+const MISSING_COLOUR = "#c62f2f";
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 const MOST_MARKED_POINTS = 40;
 
-const phaseColour = (phase) => PHASE_COLOURS[phase] ?? REST_COLOUR;
+const phaseColour = (phase) => PHASE_COLOURS[phase] ?? ROW_COLOURS.tensors;
 const rowColour = (name) => (Object.hasOwn(ROW_COLOURS, name) ? ROW_COLOURS[name] : REST_COLOUR);
 const themed = (name) =>
   getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
@@ -63,7 +64,8 @@ function draw(element, traces, layout) {
       align: "left",
     },
   };
-  Plotly.react(element, traces, { ...common, ...layout }, { displayModeBar: false, responsive: true });
+  const config = { displayModeBar: false, responsive: true };
+  Plotly.newPlot(element, traces, { ...common, ...layout }, config);
 }
 
 // For counts, which have no ticks between whole numbers.
@@ -92,7 +94,8 @@ class SizeScale {
 
   axis() {
     return {
-      range: [0, this.of(this.top) * 1.1],
+      range: [0, this.of(this.top) * 1.18],
+      ticklabelstandoff: 4,
       ticksuffix: ` ${this.unit.name}`,
       automargin: true,
       gridcolor: themed("rule"),
@@ -155,6 +158,7 @@ function drawHistory(element, gpu, { imbalance, failures, withCapacity }) {
   );
   const traces = [];
   if (spread?.highest_bytes.some((highest, i) => highest > spread.lowest_bytes[i])) {
+    const name = `Peaks of all ${imbalance.gpu_count} GPUs`;
     const edge = { color: themed("band"), width: 1 };
     traces.push(
       scale.line("Lowest peak", spread.step, spread.lowest_bytes, edge, {
@@ -164,7 +168,7 @@ function drawHistory(element, gpu, { imbalance, failures, withCapacity }) {
         hovertemplate: null,
         legendgroup: "all",
       }),
-      scale.line(`Peaks of all ${imbalance.gpu_count} GPUs`, spread.step, spread.highest_bytes, edge, {
+      scale.line(name, spread.step, spread.highest_bytes, edge, {
         mode: "lines",
         fill: "tonexty",
         fillcolor: themed("band"),
@@ -216,9 +220,8 @@ function drawGrowth(element, leak, gpu) {
   const ends = [steps[0], steps.at(-1)];
   const atItsRate = ends.map((number) => (number - steps[0]) * leak.bytes_per_step);
   const scale = new SizeScale(Math.max(...gained, leak.unit === "step" ? atItsRate[1] : 0));
-  const traces = [
-    scale.line(`Live memory gained since step ${steps[0]}`, steps, gained, { color: themed("live") }),
-  ];
+  const name = `Live memory gained since step ${steps[0]}`;
+  const traces = [scale.line(name, steps, gained, { color: themed("live") })];
   if (leak.unit === "step") {
     const style = { color: themed(leak.tone), dash: "dot" };
     traces.push(scale.line("This line, at its rate", ends, atItsRate, style, { mode: "lines" }));
@@ -248,6 +251,11 @@ function drawProjection(element, leak, gpu) {
   });
 }
 
+// Without its folder.
+const briefLabel = (site) => site.label.slice(site.label.lastIndexOf("/") + 1);
+const notableSites = (failure) =>
+  failure.sites.filter((site) => site.bytes * 100 >= failure.total_bytes);
+
 function drawBreakdown(element, failure) {
   const scale = new SizeScale(failure.total_bytes);
   const bar = (label, bytes, marker, width = bytes) => ({
@@ -263,20 +271,31 @@ function drawBreakdown(element, failure) {
     hovertemplate: "%{text}<extra></extra>",
     marker,
   });
-  const bars = failure.breakdown
-    .filter((row) => row.bytes > 0)
-    .map((row) => bar(row.label, row.bytes, { color: rowColour(row.name) }));
+  const barsOf = (row) => {
+    const marker = { color: rowColour(row.name), line: { color: themed("card"), width: 1 } };
+    const sites = row.name === "tensors" ? notableSites(failure).filter((site) => site.file) : [];
+    const rest = sites.reduce((left, site) => left - site.bytes, row.bytes);
+    return [
+      ...sites.map((site) => bar(`${briefLabel(site)}:`, site.bytes, marker)),
+      ...(rest > 0 ? [bar(`${sites.length > 0 ? "other " : ""}${row.label}:`, rest, marker)] : []),
+    ];
+  };
+  const bars = failure.breakdown.flatMap(barsOf);
   // An absurd request would leave no room for the card.
   const missing = Math.min(failure.shortfall_bytes, failure.total_bytes / 2);
   if (failure.cause !== "limit") {
-    bars.push(bar("missing", failure.shortfall_bytes, { color: "#c62f2f" }, missing));
+    bars.push(bar("missing:", failure.shortfall_bytes, { color: MISSING_COLOUR }, missing));
   }
   draw(element, bars, {
     barmode: "stack",
     showlegend: false,
     uniformtext: { mode: "hide", minsize: 11 },
     margin: { l: 16, r: 16, t: 12, b: 10 },
-    xaxis: { ...scale.axis(), range: [0, scale.of(failure.total_bytes + missing) * 1.005], fixedrange: true },
+    xaxis: {
+      ...scale.axis(),
+      range: [0, scale.of(failure.total_bytes + missing) * 1.005],
+      fixedrange: true,
+    },
     yaxis: { visible: false, fixedrange: true },
   });
 }
@@ -296,8 +315,8 @@ function drawTreemap(element, sites, peak) {
     const colour = phaseColour(site.phase);
     const parent = site.phase ? `phase ${site.phase}` : "peak";
     if (site.phase) add(parent, "peak", site.bytes, colour, site.phase);
-    const label = site.label.slice(site.file?.includes("/") ? site.label.lastIndexOf("/") + 1 : 0);
-    add(`site ${i}`, parent, site.bytes, colour, label, [site.module, site.code].filter(Boolean));
+    const more = [site.module, site.code].filter(Boolean);
+    add(`site ${i}`, parent, site.bytes, colour, briefLabel(site), more);
   });
   if (whole > named) add("rest", "peak", whole - named, REST_COLOUR, "other lines");
 
@@ -305,24 +324,37 @@ function drawTreemap(element, sites, peak) {
   const clipped = (text) => literal(text.length > 44 ? `${text.slice(0, 43)}…` : text);
   const figures = (node) => literal(`${size(node.bytes)}, ${percent(node.bytes, whole)}`);
   const isGroup = (node) => node.id === "peak" || node.id.startsWith("phase");
+  // A text that does not fit its tile is hidden whole, so small tiles get less.
+  const isRoomy = (node) => node.bytes * 6 >= whole;
   const treemap = {
     type: "treemap",
     branchvalues: "total",
     ids: column((node) => node.id),
     parents: column((node) => node.parent),
     values: column((node) => node.bytes),
-    labels: column((node) => literal(node.label) + (isGroup(node) ? `: ${figures(node)}` : "")),
-    text: column((node) => [figures(node), ...node.more.map(clipped)].join("<br>")),
+    labels: column((node) =>
+      literal(isGroup(node) && isRoomy(node) ? `${node.label}: ${size(node.bytes)}` : node.label),
+    ),
+    text: column((node) =>
+      isRoomy(node) ? [figures(node), ...node.more.map(clipped)].join("<br>") : size(node.bytes),
+    ),
     hovertext: column((node) =>
       [literal(node.label), figures(node), ...node.more.map(literal)].join("<br>"),
     ),
     hoverinfo: "text",
     texttemplate: "<b>%{label}</b><br>%{text}",
     textfont: { size: 13, color: column((node) => (node.parent ? "#ffffff" : themed("ink"))) },
-    marker: { colors: column((node) => node.colour), line: { color: themed("card"), width: 1 } },
+    marker: {
+      colors: column((node) => node.colour),
+      line: { color: themed("card"), width: 1 },
+      pad: { t: 22, l: 2, r: 2, b: 2 },
+    },
     pathbar: { visible: false },
   };
-  draw(element, [treemap], { margin: { l: 0, r: 0, t: 8, b: 0 } });
+  draw(element, [treemap], {
+    margin: { l: 0, r: 0, t: 8, b: 0 },
+    uniformtext: { mode: "hide", minsize: 12 },
+  });
 }
 
 // `marked` are the GPUs that a finding concerns.
@@ -354,5 +386,10 @@ function drawPeaks(element, gpus, marked) {
     trace("Peak live", themed("peak"), (gpu) => !marked.has(gpu)),
     trace("With a finding", themed("bad"), (gpu) => marked.has(gpu)),
   ];
-  draw(element, traces, { xaxis, yaxis: scale.axis(), barmode: "overlay" });
+  const yaxis = scale.axis();
+  if (many) {
+    const lowest = gpus.reduce((low, gpu) => Math.min(low, gpu.peak_live_bytes), scale.top);
+    yaxis.range = [scale.of(lowest) * 0.9, scale.of(scale.top) * 1.05];
+  }
+  draw(element, traces, { xaxis, yaxis, barmode: "overlay" });
 }

@@ -14,6 +14,8 @@ function element(spec, ...children) {
   return node;
 }
 
+const faint = (text) => element("span.faint", text);
+
 // A chart needs its size, so it is drawn once it is in the page and not folded away.
 const undrawn = new Map();
 function chart(kind, drawIn) {
@@ -29,14 +31,15 @@ function drawCharts() {
   }
 }
 
-function siteView(site) {
+function siteView(site, preface = "") {
   const line = [
+    preface,
     element("code", site.function ? `${site.label} in ${site.function}` : site.label),
     site.code && element("code.source", site.code),
   ];
   const callers = (site.callers ?? []).map((caller) => `${size(caller.bytes)} for ${caller.label}`);
   const remarks = [site.bytes === undefined ? "" : site.phase, site.module, ...callers];
-  const remark = element("span.faint", remarks.filter(Boolean).join(", "));
+  const remark = faint(remarks.filter(Boolean).join(", "));
   if (site.stack.length === 0) return element("div.site", line, remark);
   const stack = element("pre", [site.details, ...site.stack].filter(Boolean).join("\n"));
   return element("details.site", element("summary", line, remark), stack);
@@ -54,18 +57,28 @@ function row(colour, bytes, whole, what) {
   );
 }
 
+function sitesTable(sites, whole) {
+  const rows = sites.map((site) => row(phaseColour(site.phase), site.bytes, whole, siteView(site)));
+  return element("table", rows);
+}
+
 function breakdownTable(failure) {
   const whole = failure.total_bytes;
   const rows = failure.breakdown
     .filter((part) => part.bytes > 0)
     .flatMap((part) => [
       row(rowColour(part.name), part.bytes, whole, part.label),
-      ...(part.name === "tensors" ? failure.sites : [])
-        .filter((site) => site.bytes * 200 >= whole)
-        .map((site) => row(null, site.bytes, whole, siteView(site))),
+      ...(part.name === "tensors" ? notableSites(failure) : []).map((site) =>
+        row(null, site.bytes, whole, siteView(site)),
+      ),
       ...part.holders.map((holder) => row(null, holder.bytes, whole, holder.label)),
     ]);
-  return element("table", rows);
+  const missing = `missing, of the ${size(failure.requested_bytes)} that were asked for`;
+  return element(
+    "table",
+    rows,
+    failure.requested_bytes > 0 && row(MISSING_COLOUR, failure.shortfall_bytes, whole, missing),
+  );
 }
 
 function evidence(finding) {
@@ -76,12 +89,7 @@ function evidence(finding) {
       breakdownTable(finding),
     ];
   }
-  if (finding.needed_bytes !== undefined) {
-    const rows = finding.sites.map((site) =>
-      row(phaseColour(site.phase), site.bytes, finding.needed_bytes, siteView(site)),
-    );
-    return [element("table", rows)];
-  }
+  if (finding.needed_bytes !== undefined) return [sitesTable(finding.sites, finding.needed_bytes)];
   if (!finding.bytes_per_step || !gpu.history?.step.length) return [];
   const hasFuture = finding.full_at_step > gpu.steps && capacityOf(gpu) > 0;
   return [
@@ -94,7 +102,10 @@ function evidence(finding) {
 }
 
 function explanation(finding) {
-  return [finding.site?.file && siteView(finding.site), element("p", finding.details.join(" "))];
+  // The line that asks last is seldom the one to blame.
+  const site = finding.site?.file && siteView(finding.site, finding.breakdown && "Asked by ");
+  const details = element("p", finding.details.join(" "));
+  return finding.breakdown ? [details, site] : [site, details];
 }
 
 function verdictCard() {
@@ -136,19 +147,19 @@ function findingCard(finding, index) {
 
 function tiles(gpu) {
   const tile = (title, figure, remark) =>
-    element("div.card", element("span.faint", title), element("b", figure), element("span.faint", remark));
+    element("div.card", faint(title), element("b", figure), faint(remark));
   const peak = gpu.peak_live_bytes;
   const capacity = capacityOf(gpu);
   const median = job.gpus[job.imbalance?.median]?.peak_live_bytes;
+  const card = size(capacity) + (gpu.total_bytes ? "" : " usable");
+  const excess = gpu.peak_held_bytes - peak;
   return element(
     "section.tiles",
     tile(gpu.finished ? "Peak live" : "Peak live, at least", size(peak), gpu.name),
-    capacity > 0 &&
-      tile("Of the GPU", percent(peak, capacity), `${size(capacity)}${gpu.total_bytes ? "" : " usable"}`),
-    gpu.peak_held_bytes >= peak &&
-      tile("Peak held", size(gpu.peak_held_bytes), `${size(gpu.peak_held_bytes - peak)} more than live`),
+    capacity > 0 && tile("Of the GPU", percent(peak, capacity), card),
+    excess >= 0 && tile("Peak held", size(gpu.peak_held_bytes), `${size(excess)} more than live`),
     median > 0 && tile("Median peak", size(median), `of ${job.imbalance.gpu_count} GPUs`),
-    tile("Steps", job.steps.toLocaleString("en"), gpu.peak_step ? `peak in step ${gpu.peak_step}` : ""),
+    tile("Steps", String(job.steps), gpu.peak_step && `peak in step ${gpu.peak_step}`),
   );
 }
 
@@ -173,8 +184,11 @@ function peakView(gpu) {
     return [heading, element("p.faint", reason)];
   }
   const peak = gpu.peak_live_bytes;
-  const rows = gpu.sites.map((site) => row(phaseColour(site.phase), site.bytes, peak, siteView(site)));
-  return [heading, chart("treemap", (node) => drawTreemap(node, gpu.sites, peak)), element("table", rows)];
+  return [
+    heading,
+    chart("treemap", (node) => drawTreemap(node, gpu.sites, peak)),
+    sitesTable(gpu.sites, peak),
+  ];
 }
 
 // The two cards that show one GPU, with the controls that choose it.
@@ -184,13 +198,13 @@ function gpuCards() {
     "select",
     detailed.map((gpu) => element("option", `${gpu.name}: ${size(gpu.peak_live_bytes)}`)),
   );
-  choice.selectedIndex = detailed.indexOf(job.gpus[job.fullest]);
+  choice.selectedIndex = detailed.indexOf(job.gpus[job.findings[0].gpu ?? job.fullest]);
   const capacity = Object.assign(element("input"), { type: "checkbox", checked: true });
   const history = element("div");
   const peak = element("section.card");
   const show = () => {
     const gpu = detailed[choice.selectedIndex];
-    for (const card of [history, peak]) card.querySelectorAll(".js-plotly-plot").forEach(Plotly.purge);
+    for (const card of [history, peak]) card.querySelectorAll(".chart").forEach(Plotly.purge);
     history.replaceChildren(...historyView(gpu, capacity.checked).filter(Boolean));
     peak.replaceChildren(...peakView(gpu));
   };
@@ -215,7 +229,7 @@ function peaksCard() {
   return element(
     "section.card",
     element("h2", "Every GPU's peak"),
-    job.imbalance && element("p", `${job.imbalance.text.replace(/^./, (first) => first.toUpperCase())}.`),
+    job.imbalance && element("p.sentence", `${job.imbalance.text}.`),
     chart("low.peaks", (node) => drawPeaks(node, job.gpus, marked)),
   );
 }
@@ -245,7 +259,7 @@ function layOut() {
     peak,
     job.gpus.length > 1 && peaksCard(),
     (job.notes.length > 0 || job.runs.length > 1) && inputCard(),
-    element("footer", `gpumem ${job.version}. Live bytes are requested ones; held bytes are physical.`),
+    element("footer", `gpumem ${job.version}. Live bytes were requested; held ones are physical.`),
   );
   document.querySelector("main").replaceWith(main);
   document.title = `gpumem: ${job.verdict}`;

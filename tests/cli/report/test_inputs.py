@@ -85,6 +85,7 @@ def test_a_run_that_continues_a_cut_line_is_whole(filler):
         lambda line: line.replace('"step":3', '"step":1e300'),
         lambda line: line.replace('"held_bytes":', '"held_bytes":-'),
         lambda line: "[" * 200_000,
+        lambda line: "\0" * 300 + line,
     ],
 )
 def test_a_damaged_line_is_named_and_no_gate_passes_over_it(damage):
@@ -96,6 +97,7 @@ def test_a_damaged_line_is_named_and_no_gate_passes_over_it(damage):
 
 def test_no_gate_passes_a_report_without_its_beginning():
     Path("tail").write_text("\n".join(text(Process().leaks().ends()).splitlines()[-3:]))
+    assert summary("tail")["notes"] == ["the report lacks its beginning for process 100"]
     assert "lacks the beginning" in report("tail", "--fail-on", "leak", status=4).stderr
 
 
@@ -218,7 +220,7 @@ def on_a_terminal(path, **settings):
     with subprocess.Popen([jobs.GPUMEM, "report", path], stdout=theirs, stderr=theirs, env=env):
         os.close(theirs)
         output = b""
-        with open(ours, "rb", buffering=0) as screen, pytest.raises(OSError):
+        with os.fdopen(ours, "rb", buffering=0) as screen, pytest.raises(OSError):
             while True:
                 output += screen.read(4096)
     return output.decode()
