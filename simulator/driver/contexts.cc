@@ -159,6 +159,14 @@ GPUSIM_EXPORT CUresult cuCtxGetFlags(unsigned* flags) {
   return Enter(__func__, [&](Model&) { Deref(flags) = Contexts::Current().flags; });
 }
 
+GPUSIM_EXPORT CUresult cuCtxSetFlags(unsigned flags) {
+  return Enter(__func__, [&](Model&) {
+    Context& context = Contexts::Current();
+    Require((flags & ~CU_CTX_FLAGS_MASK) == 0);
+    context.flags = flags;
+  });
+}
+
 GPUSIM_EXPORT CUresult cuCtxGetId(CUcontext handle, unsigned long long* id) {
   return Enter(__func__,
                [&](Model& model) { Deref(id) = model.contexts.AliveOrCurrent(handle).id; });

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <mutex>
 #include <new>
 #include <optional>
@@ -25,6 +26,7 @@ constexpr auto kVirtualMemoryCalls = std::to_array<std::string_view>(
 constinit std::atomic<Model*> the_model = nullptr;
 constinit std::mutex model_mutex;
 constinit bool is_forked_child = false;
+constinit std::atomic<bool> has_shut_down = false;
 thread_local bool is_inside_driver = false;
 
 std::string_view WithoutSuffix(std::string_view symbol) {
@@ -87,6 +89,7 @@ CUresult Start() {
     return FailToStart(CUDA_ERROR_OPERATING_SYSTEM, "too many processes use the simulated GPUs");
   }
   pthread_atfork(nullptr, nullptr, MarkForkedChild);
+  if (Environment("GPUSIM_SHUT_DOWN") == "1") std::atexit([] { has_shut_down = true; });
   the_model = new Model(*machine);
   return CUDA_SUCCESS;
 }
@@ -146,6 +149,7 @@ CUresult EntryPoint::Run(bool needs_model, void (*body)(void*, Model*), void* cl
   // Checked before the lock, which a forked child may have inherited in the locked state.
   Model* model = the_model;
   if (model == nullptr || is_forked_child) return CUDA_ERROR_NOT_INITIALIZED;
+  if (has_shut_down) return CUDA_ERROR_DEINITIALIZED;
   if (is_inside_driver) return CUDA_ERROR_NOT_PERMITTED;  // A host function must not call CUDA.
   const std::scoped_lock lock(model_mutex);
   is_inside_driver = true;

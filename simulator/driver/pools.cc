@@ -124,7 +124,10 @@ GPUSIM_EXPORT CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps*
     if (properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED) {
       RefuseUnmodelled("cuMemPoolCreate for managed memory");
     }
-    *pool = model.pools.Create(DeviceAt(model.devices, properties->location), properties->maxSize);
+    const CUmemLocation& location = properties->location;
+    *pool = location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA
+                ? model.pools.CreateOnHost()
+                : model.pools.Create(DeviceAt(model.devices, location), properties->maxSize);
   });
 }
 
@@ -167,7 +170,8 @@ GPUSIM_EXPORT CUresult cuMemPoolSetAccess(CUmemoryPool handle, const CUmemAccess
     const Pool& pool = model.pools.Get(handle);
     const auto accesses = CheckedAccessList(model.devices, list, count);
     for (const auto& [location, flags] : accesses) {
-      Require(location.id != pool.device || flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+      Require(pool.is_on_host || location.id != pool.device ||
+                  flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
               CUDA_ERROR_INVALID_DEVICE);
     }
     for (const auto& [location, flags] : accesses) pool.grants->Set(location.id, flags);

@@ -6,5 +6,5 @@ set(driver_sources
   model/virtual_memory.cc
   driver/contexts.cc driver/device_file.cc driver/devices.cc driver/entry.cc driver/extensions.cc
   driver/graph_nodes.cc driver/graphs.cc driver/kernels.cc driver/memory.cc driver/modules.cc
-  driver/pools.cc driver/progress.cc driver/startup.cc driver/streams.cc driver/transfers.cc
-  driver/virtual_memory.cc)
+  driver/pointers.cc driver/pools.cc driver/progress.cc driver/startup.cc driver/streams.cc
+  driver/transfers.cc driver/virtual_memory.cc)

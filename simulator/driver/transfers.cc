@@ -1,10 +1,14 @@
 // Copies and memsets.
 
+#include <vector>
+
 #include "simulator/driver/entry.h"
 #include "simulator/driver/nodes.h"
 
 namespace gpusim {
 namespace {
+
+constexpr size_t kMostLayers = 1 << 16;
 
 CUgraphNodeType NodeType(const Copy&) { return CU_GRAPH_NODE_TYPE_MEMCPY; }
 CUgraphNodeType NodeType(const Fill&) { return CU_GRAPH_NODE_TYPE_MEMSET; }
@@ -18,12 +22,20 @@ void Async(Model& model, CUstream handle, const Transfer& transfer) {
   });
 }
 
+bool SyncsMemops(Model& model, const Operand& operand) {
+  const Region* region = model.space.Find(operand.address);
+  return region != nullptr && region->syncs_memops;
+}
+
 template <typename Transfer>
 void Sync(Model& model, const Transfer& transfer) {
   Stream& stream = model.contexts.GetStream(nullptr);
   model.captures.RequireNotCapturing(stream);
   model.captures.RequireUnsafeCallsAllowed();
   model.transfers.Issue(stream, transfer, Completion::kSynchronous);
+  bool waits = (stream.context->flags & CU_CTX_SYNC_MEMOPS) != 0 || SyncsMemops(model, transfer.to);
+  if constexpr (requires { transfer.from; }) waits |= SyncsMemops(model, transfer.from);
+  if (waits) stream.clock.Finish();
 }
 
 Operand Host(const void* bytes, size_t pitch = 0) {
@@ -55,6 +67,25 @@ Copy Copy2d(const Description* copy) {
           Rectangle(copy->srcMemoryType, copy->srcHost, copy->srcDevice, copy->srcPitch,
                     copy->srcXInBytes, copy->srcY),
           {copy->WidthInBytes, copy->Height}};
+}
+
+// One copy for each layer.
+template <typename Description>
+std::vector<Copy> Copy3d(Model& model, const Description* box) {
+  Copy layer = Copy2d(box);
+  if constexpr (requires { box->srcContext; }) {
+    layer.to.device = model.contexts.Alive(box->dstContext).device;
+    layer.from.device = model.contexts.Alive(box->srcContext).device;
+  }
+  Require(box->Depth <= 1 ||
+          (box->srcY + box->Height <= box->srcHeight && box->dstY + box->Height <= box->dstHeight));
+  Require(box->Depth <= kMostLayers);
+  std::vector<Copy> layers(box->Depth, layer);
+  for (size_t z = 0; z < layers.size(); ++z) {
+    layers[z].to.address += (box->dstZ + z) * box->dstHeight * box->dstPitch;
+    layers[z].from.address += (box->srcZ + z) * box->srcHeight * box->srcPitch;
+  }
+  return layers;
 }
 
 template <typename Element>
@@ -153,6 +184,30 @@ GPUSIM_EXPORT CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D* copy, CUstream st
 
 GPUSIM_EXPORT CUresult cuMemcpy2DUnaligned_v2(const CUDA_MEMCPY2D* copy) {
   return Enter(__func__, [&](Model& model) { Sync(model, Copy2d(copy)); });
+}
+
+GPUSIM_EXPORT CUresult cuMemcpy3D_v2(const CUDA_MEMCPY3D* box) {
+  return Enter(__func__, [&](Model& model) {
+    for (const Copy& layer : Copy3d(model, box)) Sync(model, layer);
+  });
+}
+
+GPUSIM_EXPORT CUresult cuMemcpy3DAsync_v2(const CUDA_MEMCPY3D* box, CUstream stream) {
+  return Enter(__func__, [&](Model& model) {
+    for (const Copy& layer : Copy3d(model, box)) Async(model, stream, layer);
+  });
+}
+
+GPUSIM_EXPORT CUresult cuMemcpy3DPeer(const CUDA_MEMCPY3D_PEER* box) {
+  return Enter(__func__, [&](Model& model) {
+    for (const Copy& layer : Copy3d(model, box)) Sync(model, layer);
+  });
+}
+
+GPUSIM_EXPORT CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER* box, CUstream stream) {
+  return Enter(__func__, [&](Model& model) {
+    for (const Copy& layer : Copy3d(model, box)) Async(model, stream, layer);
+  });
 }
 
 GPUSIM_EXPORT CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t count) {

@@ -1,5 +1,6 @@
 // Virtual memory management. None of these calls needs a context or disturbs a capture.
 
+#include "simulator/common/text.h"
 #include "simulator/driver/entry.h"
 
 namespace gpusim {
@@ -77,6 +78,8 @@ GPUSIM_EXPORT CUresult cuMemMap(CUdeviceptr base, size_t size, size_t offset,
   return Enter(__func__, [&](Model& model) {
     Require(offset == 0 && flags == 0);
     model.virtual_memory.Map(base, size, handle);
+    model.space.Find(base)->lacks_rdma =
+        model.virtual_memory.Properties(handle).allocFlags.gpuDirectRDMACapable == 0;
   });
 }
 
@@ -84,6 +87,9 @@ GPUSIM_EXPORT CUresult cuMemSetAccess(CUdeviceptr base, size_t size, const CUmem
                                       size_t count) {
   return Enter(__func__, [&](Model& model) {
     const auto accesses = CheckedAccessList(model.devices, list, count);
+    // Some of WSL's drivers offer RDMA, and refuse it only here.
+    Require(Environment("GPUSIM_REFUSE_RDMA") != "1" || Deref(model.space.Find(base)).lacks_rdma,
+            CUDA_ERROR_NOT_SUPPORTED);
     ChangeMappings(model, base, [&] { model.virtual_memory.SetAccess(base, size, accesses); });
   });
 }

@@ -44,6 +44,9 @@ enum class RegionKind {
 struct Region {
   uint64_t size() const { return memory->size(); }
   uint64_t end() const { return base + size(); }
+  bool is_host_memory() const {
+    return kind == RegionKind::kPinned || kind == RegionKind::kRegistered;
+  }
 
   uint64_t base;
   RegionKind kind;
@@ -51,6 +54,8 @@ struct Region {
   std::shared_ptr<Memory> memory;
   std::shared_ptr<Grants> grants;  // May be shared with the rest of its context or pool.
   uint64_t buffer_id = 0;
+  bool syncs_memops = false;  // CU_POINTER_ATTRIBUTE_SYNC_MEMOPS
+  bool lacks_rdma = false;    // A mapping of a handle that did not ask for it.
 };
 
 // Device addresses are reserved from the kernel as inaccessible. So they never collide with the

@@ -30,7 +30,8 @@ struct Pool {
   Lease reserved;
   std::shared_ptr<Grants> grants;
   CUmemoryPool handle = nullptr;
-  uint64_t max_size = 0;  // 0 for no limit.
+  bool is_on_host = false;  // If so, it reserves nothing, and `device` is 0.
+  uint64_t max_size = 0;    // 0 for no limit.
   uint64_t release_threshold = 0;
   uint64_t used = 0;
   uint64_t used_high = 0;
@@ -46,6 +47,7 @@ class Pools {
   Pools(const Devices& devices, AddressSpace& space, Scheduler& scheduler);
 
   CUmemoryPool Create(int device, uint64_t max_size);
+  CUmemoryPool CreateOnHost();
   void Destroy(CUmemoryPool handle);  // Its memory stays until its allocations are freed.
   Pool& Get(CUmemoryPool handle) const { return *pools_.Get(handle, CUDA_ERROR_INVALID_VALUE); }
 

@@ -35,6 +35,9 @@ class VirtualMemory {
   Handle Retain(uint64_t address);
   void Release(Handle handle);
   const CUmemAllocationProp& Properties(Handle handle) const;
+  const CUmemAllocationProp& PropertiesAt(uint64_t address) {
+    return mapped_.at(MappingAround(address).base)->properties;
+  }
 
   void Map(uint64_t base, uint64_t size, Handle handle);
   void SetAccess(uint64_t base, uint64_t size, std::span<const CUmemAccessDesc> list);
