@@ -36,6 +36,7 @@ absl::StatusOr<Address> Arena::Allocate(Bytes size, StreamId stream) {
   block.padding = (footprint - size).count();
   block.small = IsSmall(owner);
   block.shared = false;
+  block.described = false;
   block.stream = UserOf(stream);
   if (size > kLargestSmallBlock) block.ticket = planner_.NoteAllocation(block.range, block.stream);
   if (IsSmall(owner)) small_in_use_ += footprint;
@@ -65,6 +66,7 @@ std::optional<Bytes> Arena::Free(Address address, std::optional<StreamId> last_u
   const MutexLock lock(mutex_);
   LiveBlock* block = blocks_.Extract(address);
   if (block == nullptr) return std::nullopt;
+  if (block->described) ForgetFacts(block->range.end);
   const Bytes footprint = block->range.size();
   const Bytes requested = block->requested();
   requested_ -= requested;
@@ -134,6 +136,33 @@ std::optional<Bytes> Arena::RequestedSize(Address address) const {
   const MutexLock lock(mutex_);
   const LiveBlock* block = blocks_.Find(address);
   return block == nullptr ? std::nullopt : std::optional(block->requested());
+}
+
+BlockFacts* Arena::Describe(Address address) {
+  const auto known = facts_.upper_bound(address);
+  if (known != facts_.end() && known->second.range.Contains(address)) return &known->second;
+
+  LiveBlock* block = blocks_.Find(address);
+  if (block == nullptr) {
+    const Cut* listed = heap_.Around(address);
+    block = listed != nullptr ? blocks_.Find(listed->range.begin) : blocks_.SearchFor(address);
+  }
+  if (block == nullptr) return nullptr;
+  block->described = true;
+  return &(facts_[block->range.end] = {block->range, block->requested(), ++last_serial_});
+}
+
+void Arena::ForgetFacts(Address end) { facts_.erase(end); }
+
+std::optional<BlockFacts> Arena::BlockAround(Address address) {
+  const MutexLock lock(mutex_);
+  const BlockFacts* facts = Describe(address);
+  return facts == nullptr ? std::nullopt : std::optional(*facts);
+}
+
+void Arena::SetFlag(Address address, bool flagged) {
+  const MutexLock lock(mutex_);
+  if (BlockFacts* facts = Describe(address)) facts->flagged = flagged;
 }
 
 void Arena::NoteStep() {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "allocator/block_table.h"
@@ -45,6 +46,12 @@ class Arena {
   bool RecordStream(Address address, const Stream& stream);
 
   std::optional<Bytes> RequestedSize(Address address) const;
+
+  // The live block that has `address`. Allocation keeps no index for this, so the first question
+  // about the middle of a large block may visit every block.
+  std::optional<BlockFacts> BlockAround(Address address);
+  // Keeps one bit for the caller until that block is freed.
+  void SetFlag(Address address, bool flagged);
 
   // Marks the same point of each of the job's steps, so that repeating ones can be planned.
   void NoteStep();
@@ -92,6 +99,8 @@ class Arena {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void GiveBehindOtherUsers(LiveBlock& block, StreamId user) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void GiveLingering() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  BlockFacts* Describe(Address address) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  [[gnu::cold]] void ForgetFacts(Address end) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool MayTrimTo(Bytes floor) const { return std::min(idle(), held() - floor) >= Page::kSmallest; }
 
   DeviceDriver& driver_;
@@ -109,6 +118,9 @@ class Arena {
   Bytes requested_ ABSL_GUARDED_BY(mutex_);
   Bytes small_in_use_ ABSL_GUARDED_BY(mutex_);
   std::atomic<Bytes> allocated_;  // Written under mutex_.
+  // The blocks that have been asked about, by their ends.
+  absl::btree_map<Address, BlockFacts> facts_ ABSL_GUARDED_BY(mutex_);
+  uint64_t last_serial_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gpumem

@@ -14,6 +14,16 @@ void BlockTable::Grow() {
   }
 }
 
+LiveBlock* BlockTable::SearchFor(Address address) const {
+  if (newest_ != nullptr && newest_->range.Contains(address)) return newest_;
+  for (LiveBlock* block : buckets_) {
+    for (; block != nullptr; block = block->next_in_bucket) {
+      if (block->range.Contains(address)) return block;
+    }
+  }
+  return nullptr;
+}
+
 std::vector<const LiveBlock*> BlockTable::All() const {
   std::vector<const LiveBlock*> blocks;
   blocks.reserve(count_);

@@ -13,9 +13,11 @@ namespace gpumem {
 
 // A live block, in one cache line. Its range is its footprint.
 struct alignas(64) LiveBlock : Cut {
-  uint16_t padding : 14 = 0;  // What alignment added to the request.
-  bool small : 1 = false;     // Whether it lies among the small blocks.
-  bool shared : 1 = false;    // Whether it has other users.
+  uint16_t padding : 12 = 0;   // What alignment added to the request.
+  bool small : 1 = false;      // Whether it lies among the small blocks.
+  bool shared : 1 = false;     // Whether it has other users.
+  bool described : 1 = false;  // Whether the arena keeps its BlockFacts.
+  bool : 1;                    // The word is then written whole.
   Ticket ticket = 0;
   StreamId stream;
   LiveBlock* next_in_bucket = nullptr;
@@ -64,6 +66,8 @@ class BlockTable {
     return block;
   }
 
+  // These visit every block. The first is null if none has `address`.
+  LiveBlock* SearchFor(Address address) const;
   std::vector<const LiveBlock*> All() const;
 
  private:

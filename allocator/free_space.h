@@ -38,6 +38,11 @@ class FreeSpace {
   std::vector<Span> Take(Range range);
   // `range` as a span of its own, if it lies within one.
   std::optional<Span> Find(Range range) const;
+  // The span or the listed cut that has `address`, or null.
+  const Cut* Around(Address address) const {
+    const Cut& link = list_.FirstEndingAfter(address);
+    return link.range.Contains(address) ? &link : nullptr;
+  }
   // The largest of `owner`'s spans, or an empty range.
   Range Largest(StreamId owner) const;
 

@@ -28,6 +28,14 @@ struct ArenaCounts {
   int64_t in_flight_blocks = 0;
 };
 
+// A live block, to one who asks about an address.
+struct BlockFacts {
+  Range range;  // Its footprint.
+  Bytes requested;
+  uint64_t serial = 0;   // Never repeats within the arena.
+  bool flagged = false;  // See Arena::SetFlag.
+};
+
 // Addresses that are mapped without a gap.
 struct MappedRange {
   struct Block {

@@ -81,6 +81,7 @@ class PageHeap {
   void GiveBack(const Span& span) { free_.Insert(span); }
   // For a cut that is not coming back as such.
   void Unlist(Cut& cut) { free_.Unlist(cut); }
+  const Cut* Around(Address address) const { return free_.Around(address); }
 
   // Sets a fence behind what has been freed, so that it is settled by the time that another
   // stream needs it. One set only then would come too late, and that stream would grow the heap.

@@ -36,6 +36,42 @@ TEST(Inventory, CountsFollowTheDriversCalls) {
   EXPECT_EQ(counts.in_flight_blocks, 0);
 }
 
+TEST(Inventory, ABlockIsFoundFromAnyOfItsAddresses) {
+  Rig rig;
+  // One that is cut from a span, and ones that need new pages or moved ones.
+  std::vector<Rig::Block> blocks = {rig.Allocate(Bytes(100)), rig.Allocate(Bytes(700))};
+  const Rig::Block hole = rig.Fragment();
+  EXPECT_FALSE(rig.arena.BlockAround(hole.range.begin + KiB(1)).has_value());
+  blocks.push_back(rig.Allocate(kPage * 3));
+  EXPECT_FALSE(rig.arena.BlockAround(hole.range.begin + KiB(1)).has_value());
+  for (const Rig::Block& block : blocks) {
+    for (const Address address : {block.range.end - Bytes(1), block.range.begin}) {
+      const BlockFacts facts = rig.arena.BlockAround(address).value_or(BlockFacts());
+      EXPECT_EQ(facts.range.begin, block.range.begin);
+      EXPECT_EQ(facts.requested, block.range.size());
+    }
+  }
+  rig.ExpectSound();
+}
+
+TEST(Inventory, ASerialAndAFlagEndWithTheirBlock) {
+  Rig rig;
+  const Rig::Block first = rig.Allocate(kPage);
+  const auto facts = [&] {
+    return rig.arena.BlockAround(first.range.begin).value_or(BlockFacts());
+  };
+  const uint64_t serial = facts().serial;
+  rig.arena.SetFlag(first.range.begin, true);
+  EXPECT_EQ(facts().serial, serial);
+  EXPECT_TRUE(facts().flagged);
+
+  rig.Free(first);
+  EXPECT_TRUE(facts().range.empty());
+  ASSERT_EQ(rig.Allocate(kPage).range, first.range);
+  EXPECT_GT(facts().serial, serial);
+  EXPECT_FALSE(facts().flagged);
+}
+
 TEST(Inventory, RangesListTheirBlocksInOrder) {
   Rig rig;
   const Rig::Block first = rig.Allocate(kPage, kA);
