@@ -93,6 +93,17 @@ std::shared_ptr<CudaContext> ContextTable::ActivePrimary(int device) {
   return context;
 }
 
+CUcontext ContextTable::PrimaryHandle(int device) {
+  {
+    const MutexLock lock(mutex_);
+    if (const auto known = primaries_.find(device); known != primaries_.end()) return known->second;
+  }
+  const std::shared_ptr<CudaContext> primary = ActivePrimary(device);
+  if (primary == nullptr) return nullptr;
+  const MutexLock lock(mutex_);
+  return primaries_[device] = primary->handle();
+}
+
 std::shared_ptr<CudaContext> ContextTable::WithId(uint64_t id) const {
   const MutexLock lock(mutex_);
   const auto found = std::ranges::find(contexts_, id, &CudaContext::id);

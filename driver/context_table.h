@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
@@ -34,6 +35,8 @@ class ContextTable {
 
   // Null if the device's primary context is not active. Never activates it.
   std::shared_ptr<CudaContext> ActivePrimary(int device);
+  // The same context's handle, which a reset does not change. Cheap once it has been active.
+  CUcontext PrimaryHandle(int device);
   // Activates it if need be, for good, as the runtime does at a device's first use.
   absl::StatusOr<std::shared_ptr<CudaContext>> RetainPrimary(int device);
 
@@ -56,6 +59,7 @@ class ContextTable {
 
   mutable Mutex mutex_;
   std::vector<std::shared_ptr<CudaContext>> contexts_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<int, CUcontext> primaries_ ABSL_GUARDED_BY(mutex_);
   uint64_t last_id_ ABSL_GUARDED_BY(mutex_) = 0;
   std::atomic<uint64_t> generation_ = 1;
 };

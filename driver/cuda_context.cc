@@ -73,7 +73,7 @@ absl::StatusOr<CUevent> CudaContext::TakeEvent() {
 absl::StatusOr<std::shared_ptr<Marker>> CudaContext::Mark(std::optional<CUstream> stream) {
   const std::shared_lock lock(state_);
   if (!alive()) return std::make_shared<Event>(shared_from_this(), nullptr);
-  if (!captures_.empty()) return absl::UnavailableError("a graph is being captured");
+  if (captures_ > 0) return absl::UnavailableError("a graph is being captured");
 
   const DriverScope scope(handle_);
   const absl::StatusOr<CUevent> event = TakeEvent();
@@ -86,14 +86,14 @@ absl::StatusOr<std::shared_ptr<Marker>> CudaContext::Mark(std::optional<CUstream
   return marker;
 }
 
-bool CudaContext::NoteCapture(const void* origin) {
+void CudaContext::EnterCapture() {
   const std::unique_lock lock(state_);
-  return captures_.insert(origin).second;
+  ++captures_;
 }
 
-void CudaContext::ForgetCapture(const void* origin) {
+void CudaContext::LeaveCapture() {
   const std::unique_lock lock(state_);
-  captures_.erase(origin);
+  --captures_;
 }
 
 bool CudaContext::MaybeDestroy(absl::FunctionRef<bool()> call) {

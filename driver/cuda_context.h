@@ -10,7 +10,6 @@
 #include <shared_mutex>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
@@ -48,10 +47,9 @@ class CudaContext : public std::enable_shared_from_this<CudaContext> {
   // Marks one stream, or with no argument all of them. kUnavailable during a capture.
   absl::StatusOr<std::shared_ptr<Marker>> Mark(std::optional<CUstream> stream = std::nullopt);
 
-  // Bracket a capture: before it begins, and once it is over. `origin` names its first stream.
-  // NoteCapture returns false if that stream has one already.
-  bool NoteCapture(const void* origin);
-  void ForgetCapture(const void* origin);
+  // Bracket each part that the context has in a capture; see CaptureWatch.
+  void EnterCapture();
+  void LeaveCapture();
 
   // Runs a driver call that may destroy the context, and which returns whether it did.
   bool MaybeDestroy(absl::FunctionRef<bool()> call);
@@ -68,7 +66,7 @@ class CudaContext : public std::enable_shared_from_this<CudaContext> {
   // Shared while an event is recorded or polled; taken alone to begin a capture or to destroy.
   std::shared_mutex state_;
   std::atomic<bool> alive_ = true;
-  absl::flat_hash_set<const void*> captures_;
+  int captures_ = 0;
 
   Mutex spare_events_mutex_;
   std::vector<CUevent> spare_events_ ABSL_GUARDED_BY(spare_events_mutex_);

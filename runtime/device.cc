@@ -58,11 +58,12 @@ absl::StatusOr<bool> Device::OpenArena(CudaContext& context) {
 
 absl::Status Device::AddPeer(int peer) {
   const MutexLock lock(setup_mutex_);
-  if (peer == ordinal_ || std::ranges::count(peers_, peer) > 0) return absl::OkStatus();
+  if (IsOpenTo(peer)) return absl::OkStatus();
   peers_.push_back(peer);
-  if (!arena_) return absl::OkStatus();
-  driver_->AddPeer(peer);
-  return arena_->GrantAccessAgain();
+  if (driver_) driver_->AddPeer(peer);
+  absl::Status status = arena_ ? arena_->GrantAccessAgain() : absl::OkStatus();
+  if (status.ok()) open_to_ |= uint64_t{1} << peer;
+  return status;
 }
 
 void Device::SetFrameworkCap(std::optional<Bytes> cap, std::string origin) {

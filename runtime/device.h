@@ -43,6 +43,8 @@ class Device {
 
   // Opens the arena's present and future pages to `peer`.
   absl::Status AddPeer(int peer);
+  // Whether `other` is this device, or a peer that has been added.
+  bool IsOpenTo(int other) const { return other == ordinal_ || (open_to_ >> other & 1) != 0; }
 
   // GPUMEM_LIMIT covers all that the process holds, and shows in its memory queries. A framework's
   // cap covers the arena and that framework's own memory, and does not show.
@@ -90,6 +92,7 @@ class Device {
   std::optional<Arena> arena_ ABSL_GUARDED_BY(setup_mutex_);
   std::atomic<Arena*> open_arena_ = nullptr;
   std::atomic<bool> refused_ = false;
+  std::atomic<uint64_t> open_to_ = 0;  // A bit for each peer, set once every page is open to it.
 
   mutable Mutex limit_mutex_;  // Comes after setup_mutex_. Never held during a driver call.
   std::optional<Limit> framework_cap_ ABSL_GUARDED_BY(limit_mutex_);

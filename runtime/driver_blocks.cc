@@ -8,13 +8,11 @@
 namespace gpumem {
 namespace {
 
-// Pools that a program creates can be exportable, capped or elsewhere; those stay the driver's.
-bool IsDefaultPool(CUmemoryPool pool, int device) {
+// Null if the device has none.
+CUmemoryPool CurrentPool(int device) {
   const DriverScope scope;
-  CUmemoryPool default_pool = nullptr;
-  if (pool == nullptr && Cuda().DeviceGetMemPool(&pool, device) != CUDA_SUCCESS) return false;
-  return Cuda().DeviceGetDefaultMemPool(&default_pool, device) == CUDA_SUCCESS &&
-         pool == default_pool;
+  CUmemoryPool pool = nullptr;
+  return Cuda().DeviceGetMemPool(&pool, device) == CUDA_SUCCESS ? pool : nullptr;
 }
 
 // The driver packs small blocks together, and gives each of the others whole pages.
@@ -51,13 +49,19 @@ CUresult DriverBlocks::AllocateOnStream(CUdeviceptr* address, Bytes size, CUstre
     return runtime_.steward().RetryWithRoom((*context)->device(), size, forward);
   }
   const absl::StatusOr<CudaStream> found = runtime_.contexts().Identify(stream);
-  Device* device = found.ok() ? runtime_.device(found->context->device()) : nullptr;
+  if (!found.ok()) return forward();
+  const int streams_device = found->context->device();
+  if (pool == nullptr) pool = CurrentPool(streams_device);
+  const std::optional<PoolTable::Home> home = runtime_.pools().HomeOf(pool);
+  Device* device = home ? runtime_.device(home->device) : nullptr;
   if (device == nullptr) return forward();
 
-  const bool serve = runtime_.mode() == Mode::kReplace && IsDefaultPool(pool, device->ordinal());
-  return ServeOrForward(address, {.device = device, .size = size, .diagnosed = diagnosed},
-                        *found->context, serve ? std::optional(found->stream.id) : std::nullopt,
-                        forward);
+  // A pool that the program created can be exportable or capped, and so stays the driver's. So does
+  // another device's, whose fences need not cover this stream.
+  const bool serve = home->is_default && home->device == streams_device;
+  return ServeOrForward(
+      address, {.device = device, .size = size, .pool = pool, .diagnosed = diagnosed},
+      *found->context, serve ? std::optional(found->stream.id) : std::nullopt, forward);
 }
 
 CUresult DriverBlocks::ServeOrForward(CUdeviceptr* address, Block block, CudaContext& context,
@@ -147,6 +151,13 @@ CUresult DriverBlocks::ForwardFree(Address address, Forward forward) {
   return result;
 }
 
+std::optional<DriverBlocks::Owner> DriverBlocks::OwnerOf(Address address) const {
+  const MutexLock lock(mutex_);
+  const auto found = blocks_.find(address);
+  if (found == blocks_.end()) return std::nullopt;
+  return Owner{found->second.context, found->second.pool};
+}
+
 void DriverBlocks::ForgetContext(uint64_t context) {
   std::vector<Address> orphans;
   {
@@ -167,12 +178,19 @@ void DriverBlocks::ChargeCaller(Block& block, Bytes footprint) {
                                                    block.diagnosed ? block.size : Bytes());
 }
 
+void DriverBlocks::CountInPool(const Block& block, Bytes change) {
+  if (block.in_arena && block.pool != nullptr) {
+    runtime_.pools().AccountOf(block.device->ordinal()).Count(change);
+  }
+}
+
 void DriverBlocks::Add(Address address, const Block& block) {
   ever_allocated_ += block.size.count();
   {
     const MutexLock lock(mutex_);
     blocks_.insert_or_assign(address, block);
   }
+  CountInPool(block, Arena::Footprint(block.size));
   if (block.diagnosed) runtime_.monitor().OnAllocate(block.device->ordinal(), address, block.size);
 }
 
@@ -183,6 +201,7 @@ std::optional<DriverBlocks::Block> DriverBlocks::Remove(Address address) {
     if (const auto node = blocks_.extract(address)) block = node.mapped();
   }
   if (!block) return block;
+  CountInPool(*block, Bytes() - Arena::Footprint(block->size));
   if (block->diagnosed) runtime_.monitor().OnFree(block->device->ordinal(), address);
   if (!block->in_arena) block->device->AddForwarded(Bytes() - DriversFootprint(block->size));
   return block;

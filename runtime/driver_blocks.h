@@ -37,6 +37,14 @@ class DriverBlocks {
   CUresult Free(Address address, Forward forward);
   CUresult FreeOnStream(Address address, CUstream stream, Forward forward);
 
+  // What the driver would tell of a block. It has a context or, if stream-ordered, a pool.
+  struct Owner {
+    std::optional<uint64_t> context;
+    CUmemoryPool pool = nullptr;
+  };
+  // Nothing unless one of these blocks starts at `address`.
+  std::optional<Owner> OwnerOf(Address address) const;
+
   // The sum of all requests that have succeeded.
   Bytes ever_allocated() const { return Bytes(ever_allocated_); }
 
@@ -48,6 +56,7 @@ class DriverBlocks {
     Device* device;
     Bytes size;
     std::optional<uint64_t> context;  // None for a stream-ordered block.
+    CUmemoryPool pool = nullptr;      // Only for one.
     bool in_arena = false;
     bool diagnosed = true;  // False for the segments of a framework that reports its tensors.
     LibraryMemory::Charge charge;  // None for a stream-ordered block, which is a tensor.
@@ -57,12 +66,13 @@ class DriverBlocks {
                           std::optional<StreamId> serve_on, Forward forward);
   CUresult ForwardFree(Address address, Forward forward);
   void ChargeCaller(Block& block, Bytes footprint);
+  void CountInPool(const Block& block, Bytes change);
   void Add(Address address, const Block& block);
   std::optional<Block> Remove(Address address);
 
   Runtime& runtime_;
   std::atomic<int64_t> ever_allocated_ = 0;
-  Mutex mutex_;
+  mutable Mutex mutex_;
   absl::flat_hash_map<Address, Block> blocks_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -61,7 +61,9 @@ std::vector<OtherLibrary> Explainer::OtherLibraries(int device,
 Card Explainer::Survey(const Device& device, std::optional<std::string_view> asker) const {
   Card card{.total = device.total(),
             .held = device.Held(),
-            .libraries = OtherLibraries(device.ordinal(), asker)};
+            .libraries = OtherLibraries(device.ordinal(), asker),
+            .managed = runtime_.host_blocks().Total(HostBlocks::Kind::kManaged),
+            .pinned = runtime_.host_blocks().Total(HostBlocks::Kind::kPinned)};
   for (const OtherLibrary& library : card.libraries) card.held -= library.bytes;
   if (const std::optional<Limit> limit = device.limit()) card.limit = {limit->bytes, limit->origin};
   if (Arena* arena = device.arena()) {

@@ -170,6 +170,11 @@ void Runtime::set_tensors(Tensors tensors) {
   }
 }
 
+Bytes Runtime::UnclaimedIdle(const Device& device) const {
+  const Arena* arena = device.arena();
+  return arena == nullptr || tensors() == Tensors::kServed ? Bytes() : arena->idle();
+}
+
 Bytes Runtime::Held(int ordinal) const {
   const Device* found = devices_[ordinal];
   return found == nullptr ? Bytes() : found->Held();

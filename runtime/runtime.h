@@ -18,13 +18,16 @@
 #include "base/log.h"
 #include "base/mutex.h"
 #include "base/process_identity.h"
+#include "driver/capture_watch.h"
 #include "driver/context_table.h"
 #include "policies/settings.h"
 #include "runtime/device.h"
 #include "runtime/driver_blocks.h"
 #include "runtime/explainer.h"
+#include "runtime/host_blocks.h"
 #include "runtime/monitor.h"
 #include "runtime/own_pages.h"
+#include "runtime/pool_table.h"
 #include "runtime/steward.h"
 
 namespace gpumem {
@@ -49,7 +52,10 @@ class Runtime final : private DeviceGauge {
   Log& log() { return log_; }
   Monitor& monitor() { return monitor_; }
   ContextTable& contexts() { return contexts_; }
+  CaptureWatch& captures() { return captures_; }
   DriverBlocks& driver_blocks() { return driver_blocks_; }
+  HostBlocks& host_blocks() { return host_blocks_; }
+  PoolTable& pools() { return pools_; }
   OwnPages& own_pages() { return own_pages_; }
   Explainer& explainer() { return explainer_; }
   Steward& steward() { return steward_; }
@@ -64,6 +70,9 @@ class Runtime final : private DeviceGauge {
 
   Tensors tensors() const { return tensors_; }
   void set_tensors(Tensors tensors);
+
+  // The arena's idle memory, unless it counts as a framework's.
+  Bytes UnclaimedIdle(const Device& device) const;
 
   // Null for a number that is out of range.
   Device* device(int ordinal);
@@ -81,10 +90,6 @@ class Runtime final : private DeviceGauge {
   // written, in a line of its own.
   void NoteReplaced(std::string_view what);
 
-  // See Steward.
-  void EmptyCache() { steward_.EmptyCache(); }
-  void ReleaseIdle() { steward_.ReleaseIdle(); }
-
  private:
   explicit Runtime(Settings settings);
 
@@ -101,11 +106,14 @@ class Runtime final : private DeviceGauge {
   const ProcessIdentity process_;
   Log log_;
   ContextTable contexts_;
+  CaptureWatch captures_;
   std::array<std::atomic<Device*>, kMaxDevices> devices_{};
   std::atomic<uint64_t> devices_with_arenas_ = 0;  // A bit for each.
   Monitor monitor_;
   Explainer explainer_{*this, process_};
   DriverBlocks driver_blocks_{*this};
+  HostBlocks host_blocks_;
+  PoolTable pools_;
   OwnPages own_pages_{explainer_};
   Steward steward_{settings_, log_};
 

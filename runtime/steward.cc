@@ -201,11 +201,15 @@ void Steward::Tick() {
   });
 }
 
-// The floor is spared, or a neighbour could wear it away by filling the headroom again and again.
 void Steward::KeepHeadroom(const Device& device) {
+  if (settings_.headroom) LeaveFree(device, HeadroomOf(device));
+}
+
+// The floor is spared, or a neighbour could wear it away by filling the headroom again and again.
+void Steward::LeaveFree(const Device& device, Bytes wanted) {
   Arena* arena = device.arena();
-  if (!settings_.headroom || arena == nullptr || arena->idle() < Page::kSmallest) return;
-  const Bytes missing = HeadroomOf(device) - device.Free().value_or(device.total());
+  if (arena == nullptr || arena->idle() < Page::kSmallest) return;
+  const Bytes missing = wanted - device.Free().value_or(device.total());
   if (missing > Bytes()) {
     arena->TrimSettled(std::max(FloorThatFrees(*arena, missing), FloorOf(device)));
   }

@@ -53,6 +53,8 @@ class Steward {
   void ReleaseIdle();
   // Gives back idle memory that lies in the headroom, and that no work is using.
   void KeepHeadroom(const Device& device);
+  // Gives back idle memory that no work is using, until the device has `wanted` free.
+  void LeaveFree(const Device& device, Bytes wanted);
 
   // Runs a driver call that takes memory outside the arena: `size`, or with none an amount that
   // only the driver knows. If the device is full, gives idle memory back and runs it again.

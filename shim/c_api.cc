@@ -28,7 +28,7 @@ void gpumem_step() {
 }
 
 void gpumem_release() {
-  if (Runtime* runtime = Runtime::IfStarted()) runtime->ReleaseIdle();
+  if (Runtime* runtime = Runtime::IfStarted()) runtime->steward().ReleaseIdle();
 }
 
 size_t gpumem_explain(char* text, size_t capacity) {

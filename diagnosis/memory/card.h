@@ -57,6 +57,10 @@ struct Card {
   std::optional<Bytes> own_usage;       // All that the driver counts against this process.
   Neighbours neighbours = Neighbours::kUnavailable;
   std::vector<OtherProcess> processes;  // Largest first.
+
+  // What the process has that belongs to no card.
+  Bytes managed;
+  Bytes pinned;
 };
 
 // A compiled program, whose buffers must all exist before it runs.

@@ -83,6 +83,15 @@ std::string_view WhatIsUnknown(Neighbours neighbours) {
   return "";
 }
 
+// Frameworks keep a few pinned bytes for reading scalars, which are not worth a line.
+std::string UnplacedNotes(const Card& card) {
+  const auto note = [](Bytes bytes, std::string_view what) {
+    return bytes >= MiB(1) ? absl::StrCat("\n  This process also has ", Format(bytes), what) : "";
+  };
+  return absl::StrCat(note(card.managed, " of managed memory, which moves to a GPU that uses it."),
+                      note(card.pinned, " of pinned host memory."));
+}
+
 }  // namespace
 
 std::string ShareRows(std::span<const Share> shares, size_t most, int indent,
@@ -126,7 +135,8 @@ std::string DescribeOccupancy(const Occupancy& occupancy, const SourceView& sour
       row(parts.unknown, WhatIsUnknown(card.neighbours)), Row(2, parts.free, "free"),
       card.neighbours == Neighbours::kHidden && parts.unknown == Bytes()
           ? "\n  This container hides other processes."
-          : "");
+          : "",
+      UnplacedNotes(card));
 }
 
 std::string DescribeForecast(const Forecast& forecast, const SourceView& source) {

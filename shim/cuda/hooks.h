@@ -8,8 +8,12 @@
 #include "shim/entry.h"
 
 // Each entry is X(function, exported symbol, name and version for cuGetProcAddress, which default
-// stream it uses, parameters).
+// stream it uses, parameters). A pair is a function and its per-thread twin, whose symbol has a
+// suffix, and whose version follows the function's.
 // clang-format off
+#define GPUMEM_HOOK_PAIR(X, function, symbol, suffix, name, version, twins_version, parameters)     \
+  X(function, symbol, name, version, kLegacy, parameters)                                           \
+  X(function##PerThread, symbol suffix, name, twins_version, kPerThread, parameters)
 #define GPUMEM_CUDA_HOOKS(X)                                                                        \
   X(Init, "cuInit", "cuInit", 2000, kNone, (unsigned))                                              \
   X(GetProcAddressV1, "cuGetProcAddress", "cuGetProcAddress", 11030, kNone,                         \
@@ -21,6 +25,22 @@
     (CUdeviceptr*, size_t*, size_t, size_t, unsigned))                                              \
   X(MemFree, "cuMemFree_v2", "cuMemFree", 3020, kNone, (CUdeviceptr))                               \
   X(MemGetInfo, "cuMemGetInfo_v2", "cuMemGetInfo", 3020, kNone, (size_t*, size_t*))                 \
+  X(MemAllocManaged, "cuMemAllocManaged", "cuMemAllocManaged", 6000, kNone,                         \
+    (CUdeviceptr*, size_t, unsigned))                                                               \
+  X(MemAllocHost, "cuMemAllocHost_v2", "cuMemAllocHost", 3020, kNone, (void**, size_t))             \
+  X(MemHostAlloc, "cuMemHostAlloc", "cuMemHostAlloc", 2020, kNone, (void**, size_t, unsigned))      \
+  X(MemFreeHost, "cuMemFreeHost", "cuMemFreeHost", 2000, kNone, (void*))                            \
+  X(MemHostRegister, "cuMemHostRegister_v2", "cuMemHostRegister", 6050, kNone,                      \
+    (void*, size_t, unsigned))                                                                      \
+  X(MemHostUnregister, "cuMemHostUnregister", "cuMemHostUnregister", 4000, kNone, (void*))          \
+  X(MemGetAddressRange, "cuMemGetAddressRange_v2", "cuMemGetAddressRange", 3020, kNone,             \
+    (CUdeviceptr*, size_t*, CUdeviceptr))                                                           \
+  X(PointerGetAttribute, "cuPointerGetAttribute", "cuPointerGetAttribute", 4000, kNone,             \
+    (void*, CUpointer_attribute, CUdeviceptr))                                                      \
+  X(PointerGetAttributes, "cuPointerGetAttributes", "cuPointerGetAttributes", 7000, kNone,          \
+    (unsigned, CUpointer_attribute*, void**, CUdeviceptr))                                          \
+  X(PointerSetAttribute, "cuPointerSetAttribute", "cuPointerSetAttribute", 6000, kNone,             \
+    (const void*, CUpointer_attribute, CUdeviceptr))                                                \
   X(DeviceTotalMem, "cuDeviceTotalMem_v2", "cuDeviceTotalMem", 3020, kNone, (size_t*, CUdevice))    \
   X(MemCreate, "cuMemCreate", "cuMemCreate", 10020, kNone,                                          \
     (CUmemGenericAllocationHandle*, size_t, const CUmemAllocationProp*, unsigned long long))        \
@@ -41,11 +61,36 @@
   X(MemFreeAsync, "cuMemFreeAsync", "cuMemFreeAsync", 11020, kLegacy, (CUdeviceptr, CUstream))      \
   X(MemFreeAsyncPerThread, "cuMemFreeAsync_ptsz", "cuMemFreeAsync", 11020, kPerThread,              \
     (CUdeviceptr, CUstream))                                                                        \
+  X(MemPoolCreate, "cuMemPoolCreate", "cuMemPoolCreate", 11020, kNone,                              \
+    (CUmemoryPool*, const CUmemPoolProps*))                                                         \
+  X(MemPoolDestroy, "cuMemPoolDestroy", "cuMemPoolDestroy", 11020, kNone, (CUmemoryPool))           \
+  X(MemPoolGetAttribute, "cuMemPoolGetAttribute", "cuMemPoolGetAttribute", 11020, kNone,            \
+    (CUmemoryPool, CUmemPool_attribute, void*))                                                     \
+  X(MemPoolSetAttribute, "cuMemPoolSetAttribute", "cuMemPoolSetAttribute", 11020, kNone,            \
+    (CUmemoryPool, CUmemPool_attribute, void*))                                                     \
   X(MemPoolTrimTo, "cuMemPoolTrimTo", "cuMemPoolTrimTo", 11020, kNone, (CUmemoryPool, size_t))      \
   X(MemPoolSetAccess, "cuMemPoolSetAccess", "cuMemPoolSetAccess", 11020, kNone,                     \
     (CUmemoryPool, const CUmemAccessDesc*, size_t))                                                 \
   X(CtxEnablePeerAccess, "cuCtxEnablePeerAccess", "cuCtxEnablePeerAccess", 4000, kNone,             \
     (CUcontext, unsigned))                                                                          \
+  GPUMEM_HOOK_PAIR(X, Memcpy, "cuMemcpy", "_ptds", "cuMemcpy", 4000, 7000,                          \
+    (CUdeviceptr, CUdeviceptr, size_t))                                                             \
+  GPUMEM_HOOK_PAIR(X, MemcpyAsync, "cuMemcpyAsync", "_ptsz", "cuMemcpyAsync", 4000, 7000,           \
+    (CUdeviceptr, CUdeviceptr, size_t, CUstream))                                                   \
+  GPUMEM_HOOK_PAIR(X, MemcpyDtoD, "cuMemcpyDtoD_v2", "_ptds", "cuMemcpyDtoD", 3020, 7000,           \
+    (CUdeviceptr, CUdeviceptr, size_t))                                                             \
+  GPUMEM_HOOK_PAIR(X, MemcpyDtoDAsync, "cuMemcpyDtoDAsync_v2", "_ptsz", "cuMemcpyDtoDAsync", 3020,  \
+    7000, (CUdeviceptr, CUdeviceptr, size_t, CUstream))                                             \
+  GPUMEM_HOOK_PAIR(X, Memcpy2D, "cuMemcpy2D_v2", "_ptds", "cuMemcpy2D", 3020, 7000,                 \
+    (const CUDA_MEMCPY2D*))                                                                         \
+  GPUMEM_HOOK_PAIR(X, Memcpy2DUnaligned, "cuMemcpy2DUnaligned_v2", "_ptds", "cuMemcpy2DUnaligned",  \
+    3020, 7000, (const CUDA_MEMCPY2D*))                                                             \
+  GPUMEM_HOOK_PAIR(X, Memcpy2DAsync, "cuMemcpy2DAsync_v2", "_ptsz", "cuMemcpy2DAsync", 3020, 7000,  \
+    (const CUDA_MEMCPY2D*, CUstream))                                                               \
+  GPUMEM_HOOK_PAIR(X, Memcpy3D, "cuMemcpy3D_v2", "_ptds", "cuMemcpy3D", 3020, 7000,                 \
+    (const CUDA_MEMCPY3D*))                                                                         \
+  GPUMEM_HOOK_PAIR(X, Memcpy3DAsync, "cuMemcpy3DAsync_v2", "_ptsz", "cuMemcpy3DAsync", 3020, 7000,  \
+    (const CUDA_MEMCPY3D*, CUstream))                                                               \
   X(DevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRetain", 7000, kNone,    \
     (CUcontext*, CUdevice))                                                                         \
   X(CtxCreateV2, "cuCtxCreate_v2", "cuCtxCreate", 3020, kNone, (CUcontext*, unsigned, CUdevice))    \
@@ -64,6 +109,20 @@
   X(ModuleUnload, "cuModuleUnload", "cuModuleUnload", 2000, kNone, (CUmodule))                      \
   X(GraphInstantiateWithFlags, "cuGraphInstantiateWithFlags", "cuGraphInstantiateWithFlags", 11040, \
     kNone, (CUgraphExec*, CUgraph, unsigned long long))                                             \
+  GPUMEM_HOOK_PAIR(X, GraphInstantiateWithParams, "cuGraphInstantiateWithParams", "_ptsz",          \
+    "cuGraphInstantiateWithParams", 12000, 12000,                                                   \
+    (CUgraphExec*, CUgraph, CUDA_GRAPH_INSTANTIATE_PARAMS*))                                        \
+  GPUMEM_HOOK_PAIR(X, GraphUpload, "cuGraphUpload", "_ptsz", "cuGraphUpload", 11010, 11010,         \
+    (CUgraphExec, CUstream))                                                                        \
+  GPUMEM_HOOK_PAIR(X, GraphLaunch, "cuGraphLaunch", "_ptsz", "cuGraphLaunch", 10000, 10000,         \
+    (CUgraphExec, CUstream))                                                                        \
+  X(ArrayCreate, "cuArrayCreate_v2", "cuArrayCreate", 3020, kNone,                                  \
+    (CUarray*, const CUDA_ARRAY_DESCRIPTOR*))                                                       \
+  X(Array3DCreate, "cuArray3DCreate_v2", "cuArray3DCreate", 3020, kNone,                            \
+    (CUarray*, const CUDA_ARRAY3D_DESCRIPTOR*))                                                     \
+  X(MipmappedArrayCreate, "cuMipmappedArrayCreate", "cuMipmappedArrayCreate", 5000, kNone,          \
+    (CUmipmappedArray*, const CUDA_ARRAY3D_DESCRIPTOR*, unsigned))                                  \
+  X(CtxSetLimit, "cuCtxSetLimit", "cuCtxSetLimit", 3010, kNone, (CUlimit, size_t))                  \
   X(CtxDestroy, "cuCtxDestroy_v2", "cuCtxDestroy", 4000, kNone, (CUcontext))                        \
   X(GreenCtxDestroy, "cuGreenCtxDestroy", "cuGreenCtxDestroy", 12040, kNone, (CUgreenCtx))          \
   X(DevicePrimaryCtxReleaseV1, "cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxRelease", 7000,      \
@@ -75,6 +134,8 @@
   X(DevicePrimaryCtxReset, "cuDevicePrimaryCtxReset_v2", "cuDevicePrimaryCtxReset", 11000, kNone,   \
     (CUdevice))                                                                                     \
   X(StreamDestroy, "cuStreamDestroy_v2", "cuStreamDestroy", 4000, kNone, (CUstream))                \
+  GPUMEM_HOOK_PAIR(X, StreamWaitEvent, "cuStreamWaitEvent", "_ptsz", "cuStreamWaitEvent", 3020,     \
+    7000, (CUstream, CUevent, unsigned))                                                            \
   X(StreamBeginCapture, "cuStreamBeginCapture_v2", "cuStreamBeginCapture", 10010, kLegacy,          \
     (CUstream, CUstreamCaptureMode))                                                                \
   X(StreamBeginCapturePerThread, "cuStreamBeginCapture_v2_ptsz", "cuStreamBeginCapture", 10010,     \

@@ -1,4 +1,4 @@
-// The hooks that follow the lives of the driver, contexts, streams and graph captures.
+// The hooks that follow the lives of the driver, contexts and streams.
 
 #include <memory>
 
@@ -21,6 +21,8 @@ CUresult MaybeDestroy(Runtime& runtime, const std::shared_ptr<CudaContext>& cont
     return result == CUDA_SUCCESS && is_gone();
   });
   if (destroyed) {
+    runtime.captures().NoteDestroyed(*context);
+    runtime.host_blocks().ForgetContext(context->id());
     runtime.driver_blocks().ForgetContext(context->id());
     if (const Device* device = runtime.device(context->device())) {
       runtime.steward().EmptyCache(*device);
@@ -36,39 +38,6 @@ CUresult EndPrimary(CUresult (*real)(CUdevice), CUdevice device, bool resets) {
                      return MaybeDestroy(runtime, runtime.contexts().ActivePrimary(device), forward,
                                          [&] { return resets || !IsPrimaryActive(device); });
                    });
-}
-
-// Tells the streams that start captures apart: the per-thread handle is the same on every thread.
-const void* OriginOf(CUstream stream) {
-  static constinit thread_local char this_thread = 0;
-  return stream == CU_STREAM_PER_THREAD ? static_cast<const void*>(&this_thread) : stream;
-}
-
-CUresult BeginCapture(CUstream stream, Forward real) {
-  return Intercept(real, [&](Runtime& runtime, Forward forward) {
-    const auto context = runtime.contexts().OfStream(stream);
-    // The last chance for a fence, without which idle memory could not be given to the graph.
-    const Device* device = context.ok() ? runtime.device((*context)->device()) : nullptr;
-    if (device != nullptr && device->arena() != nullptr) device->arena()->SetFence();
-    const bool noted = context.ok() && (*context)->NoteCapture(OriginOf(stream));
-    const CUresult result = forward();
-    if (noted && result != CUDA_SUCCESS) (*context)->ForgetCapture(OriginOf(stream));
-    return result;
-  });
-}
-
-CUresult EndCapture(CUstream stream, Forward real) {
-  return Intercept(real, [&](Runtime& runtime, Forward forward) {
-    const CUresult result = forward();
-    // A spoilt capture ends with an error; one that another thread tries to end goes on.
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
-    Cuda().StreamIsCapturing(stream, &status);
-    const auto context = runtime.contexts().OfStream(stream);
-    if (context.ok() && status == CU_STREAM_CAPTURE_STATUS_NONE) {
-      (*context)->ForgetCapture(OriginOf(stream));
-    }
-    return result;
-  });
 }
 
 }  // namespace
@@ -98,10 +67,11 @@ CUresult GreenCtxDestroy(CUgreenCtx green) {
     const std::shared_ptr<CudaContext> context = runtime.contexts().Find(handle);
     if (context == nullptr) return forward();
     CUresult result = CUDA_SUCCESS;
-    runtime.contexts().MaybeDestroy(*context, [&] {
+    const bool destroyed = runtime.contexts().MaybeDestroy(*context, [&] {
       result = forward();
       return result == CUDA_SUCCESS;
     });
+    if (destroyed) runtime.captures().NoteDestroyed(*context);
     return result;
   });
 }
@@ -127,43 +97,9 @@ CUresult StreamDestroy(CUstream stream) {
     runtime.contexts().NoteStreamDestroyed();
     const CUresult result = forward();
     runtime.contexts().NoteStreamDestroyed();
-    if (context.ok() && result == CUDA_SUCCESS) (*context)->ForgetCapture(stream);
+    if (context.ok() && result == CUDA_SUCCESS) runtime.captures().NoteDestroyed(*context, stream);
     return result;
   });
-}
-
-CUresult StreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
-  return BeginCapture(stream, [&] { return Cuda().StreamBeginCapture(stream, mode); });
-}
-
-CUresult StreamBeginCapturePerThread(CUstream stream, CUstreamCaptureMode mode) {
-  return BeginCapture(PerThread(stream),
-                      [&] { return Cuda().StreamBeginCapturePerThread(stream, mode); });
-}
-
-CUresult StreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode* nodes,
-                                   const CUgraphEdgeData* edges, size_t count,
-                                   CUstreamCaptureMode mode) {
-  return BeginCapture(stream, [&] {
-    return Cuda().StreamBeginCaptureToGraph(stream, graph, nodes, edges, count, mode);
-  });
-}
-
-CUresult StreamBeginCaptureToGraphPerThread(CUstream stream, CUgraph graph,
-                                            const CUgraphNode* nodes, const CUgraphEdgeData* edges,
-                                            size_t count, CUstreamCaptureMode mode) {
-  return BeginCapture(PerThread(stream), [&] {
-    return Cuda().StreamBeginCaptureToGraphPerThread(stream, graph, nodes, edges, count, mode);
-  });
-}
-
-CUresult StreamEndCapture(CUstream stream, CUgraph* graph) {
-  return EndCapture(stream, [&] { return Cuda().StreamEndCapture(stream, graph); });
-}
-
-CUresult StreamEndCapturePerThread(CUstream stream, CUgraph* graph) {
-  return EndCapture(PerThread(stream),
-                    [&] { return Cuda().StreamEndCapturePerThread(stream, graph); });
 }
 
 }  // namespace gpumem::hooks

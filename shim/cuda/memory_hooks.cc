@@ -18,6 +18,9 @@ CUresult AllocateOnStream(CUdeviceptr* address, size_t size, CUmemoryPool pool, 
                           Forward real) {
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
     if (const std::optional<CUdeviceptr> answer = xla::AnswerPriming(size, pool)) {
+      if (const auto home = runtime.pools().HomeOf(pool); home && home->is_default) {
+        runtime.pools().AccountOf(home->device).IgnoreThreshold();
+      }
       *address = *answer;
       return CUDA_SUCCESS;
     }
@@ -68,7 +71,9 @@ CUresult MemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, size_t
 CUresult MemFree(CUdeviceptr address) {
   return Intercept([&] { return Cuda().MemFree(address); },
                    [&](Runtime& runtime, Forward forward) {
-                     return runtime.driver_blocks().Free(Address(address), forward);
+                     return runtime.driver_blocks().Free(Address(address), [&] {
+                       return runtime.host_blocks().Free(Address(address), forward);
+                     });
                    });
 }
 
@@ -137,11 +142,11 @@ CUresult MemGetInfo(size_t* free, size_t* total) {
     if (total != nullptr) *total = std::min(*total, device->visible_total().size());
     if (free == nullptr) return result;
     *free = device->WithinLimit({Bytes::FromSize(*free), device->total()}).free.size();
-    // An idle byte is either reserved to a framework or free on the device, never both: programs
-    // add the two.
-    if (device->arena() != nullptr && runtime.tensors() != Tensors::kServed) {
-      *free += device->arena()->idle().size();
-    }
+    // An idle byte is reserved, to a framework or to the pool, or free on the device, never both:
+    // programs add the two.
+    const Bytes idle = runtime.UnclaimedIdle(*device);
+    const PoolAccount::Usage pool = runtime.pools().UsageOf(ordinal, idle);
+    *free += (idle - (pool.reserved - pool.used)).size();
     return result;
   });
 }

@@ -58,6 +58,7 @@ CUresult MemUnmap(CUdeviceptr address, size_t size) {
   const auto real = [&] { return Cuda().MemUnmap(address, size); };
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
     const Address begin(address);
+    if (runtime.OwnerOf(begin) != nullptr) return CUDA_ERROR_INVALID_VALUE;
     return runtime.own_pages().Unmap({begin, begin + Bytes::FromSize(size)}, forward);
   });
 }

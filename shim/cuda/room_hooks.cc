@@ -1,5 +1,5 @@
-// The hooks of calls for which the driver takes memory by itself: contexts, modules and graphs.
-// Each is tried again, on a full device, after idle memory has been given back.
+// The hooks of calls for which the driver takes memory by itself: contexts, modules, graphs and
+// arrays. Each is tried again, on a full device, after idle memory has been given back.
 
 #include "driver/cuda_api.h"
 #include "shim/cuda/hooks.h"
@@ -23,8 +23,11 @@ CUresult OpenContext(CUdevice ordinal, Forward real) {
 
 CUresult WithRoom(Forward real) {
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
+    const CUresult result = forward();
     CUdevice device = -1;
-    Cuda().CtxGetDevice(&device);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || Cuda().CtxGetDevice(&device) != CUDA_SUCCESS) {
+      return result;
+    }
     return runtime.steward().RetryWithRoom(device, std::nullopt, forward);
   });
 }
@@ -69,6 +72,48 @@ CUresult ModuleLoadFatBinary(CUmodule* module, const void* image) {
 CUresult GraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
                                    unsigned long long flags) {
   return WithRoom([&] { return Cuda().GraphInstantiateWithFlags(executable, graph, flags); });
+}
+
+CUresult GraphInstantiateWithParams(CUgraphExec* executable, CUgraph graph,
+                                    CUDA_GRAPH_INSTANTIATE_PARAMS* parameters) {
+  return WithRoom([&] { return Cuda().GraphInstantiateWithParams(executable, graph, parameters); });
+}
+CUresult GraphInstantiateWithParamsPerThread(CUgraphExec* executable, CUgraph graph,
+                                             CUDA_GRAPH_INSTANTIATE_PARAMS* parameters) {
+  return WithRoom(
+      [&] { return Cuda().GraphInstantiateWithParamsPerThread(executable, graph, parameters); });
+}
+
+// The blocks that a graph allocates get their memory only at these.
+CUresult GraphUpload(CUgraphExec executable, CUstream stream) {
+  return WithRoom([&] { return Cuda().GraphUpload(executable, stream); });
+}
+CUresult GraphUploadPerThread(CUgraphExec executable, CUstream stream) {
+  return WithRoom([&] { return Cuda().GraphUploadPerThread(executable, stream); });
+}
+CUresult GraphLaunch(CUgraphExec executable, CUstream stream) {
+  return WithRoom([&] { return Cuda().GraphLaunch(executable, stream); });
+}
+CUresult GraphLaunchPerThread(CUgraphExec executable, CUstream stream) {
+  return WithRoom([&] { return Cuda().GraphLaunchPerThread(executable, stream); });
+}
+
+CUresult ArrayCreate(CUarray* array, const CUDA_ARRAY_DESCRIPTOR* shape) {
+  return WithRoom([&] { return Cuda().ArrayCreate(array, shape); });
+}
+
+CUresult Array3DCreate(CUarray* array, const CUDA_ARRAY3D_DESCRIPTOR* shape) {
+  return WithRoom([&] { return Cuda().Array3DCreate(array, shape); });
+}
+
+CUresult MipmappedArrayCreate(CUmipmappedArray* array, const CUDA_ARRAY3D_DESCRIPTOR* shape,
+                              unsigned levels) {
+  return WithRoom([&] { return Cuda().MipmappedArrayCreate(array, shape, levels); });
+}
+
+// The limits size the kernels' stacks and heap.
+CUresult CtxSetLimit(CUlimit limit, size_t value) {
+  return WithRoom([&] { return Cuda().CtxSetLimit(limit, value); });
 }
 
 }  // namespace gpumem::hooks

@@ -34,7 +34,7 @@ void EmptyPools(PoolId pool) {
 
 void EmptyCache(Self /*self*/) {
   EmptyNativeCache();
-  if (Runtime* runtime = Runtime::IfStarted()) runtime->EmptyCache();
+  if (Runtime* runtime = Runtime::IfStarted()) runtime->steward().EmptyCache();
 }
 
 void EmptyPoolCache(Self self, PoolId pool) {

@@ -220,10 +220,27 @@ def page_beside_idle_memory():
     finish(taken())
 
 
-def module_on_a_full_card():
+def calls_on_a_full_card():
     start()
-    use(1024)
-    finish([result("cuModuleLoadData", byref(c_uint64()), b"image"), taken()])
+    seen = {}
+    for name, *arguments in [
+        ("cuModuleLoadData", byref(c_uint64()), b"image"),
+        ("cuGraphLaunch", 0, 0),
+        ("cuCtxSetLimit", 0, 0),
+    ]:
+        use(1024)
+        seen[name] = [result(name, *arguments), taken()]
+    finish(seen)
+
+
+def managed_beside_idle_memory():
+    start()
+    call("cuMemFree_v2", make("cuMemAlloc_v2", 7168 * MIB))
+    seen = []
+    for mib in (512, 2560):
+        make("cuMemAllocManaged", mib * MIB, 1)
+        seen.append(taken())
+    finish(seen)
 
 
 def context_beside_idle_memory():

@@ -114,6 +114,13 @@ def test_a_new_context_gets_idle_memory():
     assert run("context_beside_idle_memory", flags=["--context-overhead", "512MiB"]).result == 0
 
 
-def test_a_module_that_cannot_be_loaded_fails_only_once_idle_memory_has_gone():
-    job = run("module_on_a_full_card", "GPUSIM_FAIL=cuModuleLoadData:2")
-    assert job.result == [OUT_OF_MEMORY, 0]
+@pytest.mark.parametrize("call", ["cuModuleLoadData", "cuGraphLaunch", "cuCtxSetLimit"])
+def test_a_call_that_needs_memory_fails_only_once_idle_memory_has_gone(call):
+    job = run("calls_on_a_full_card", f"GPUSIM_FAIL={call}:2")
+    assert job.result[call] == [OUT_OF_MEMORY, 0]
+
+
+def test_idle_memory_makes_way_for_managed_memory():
+    beside_a_little, beside_much = run("managed_beside_idle_memory").result
+    assert beside_a_little == 7168
+    assert beside_much == about(8192 - 3072 - PAGE)

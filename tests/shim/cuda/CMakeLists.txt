@@ -28,7 +28,9 @@ gpumem_nvcc_program(real_runtime_shared real_runtime.cc -cudart shared)
 gpumem_nvcc_program(real_runtime_static real_runtime.cc -cudart static)
 
 # Linked against the stand-in for its symbols alone: it loads whichever libcuda.so.1 there is.
-add_executable(driver_scenarios programs/driver_scenarios.cc)
+set(driver_groups captures copies errors lifetimes main other_memory pointers pools routes)
+list(TRANSFORM driver_groups REPLACE ".+" "programs/driver/\\0.cc")
+add_executable(driver_scenarios ${driver_groups})
 target_link_libraries(driver_scenarios PRIVATE cuda_headers gpusim_cuda ${CMAKE_DL_LIBS})
 set_target_properties(driver_scenarios PROPERTIES SKIP_BUILD_RPATH ON)
 

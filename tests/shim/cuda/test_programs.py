@@ -11,7 +11,18 @@ ALLOCATIONS = ("cuMemAlloc", "cuMemAllocPitch", "cuMemAllocAsync", "cuMemAllocFr
 PARTLY_FORWARDED = (
     "too_much_is_refused",
     "invalid_calls_get_the_drivers_errors",
+    "stream_ordered_calls_take_nothing_and_refuse_strangers",
     "a_captured_block_gets_idle_memory",
+    "a_captured_block_belongs_to_its_graph",
+    "a_created_pool_keeps_its_own_rules",
+    "a_created_pool_gets_idle_memory",
+    "a_pool_takes_memory_where_it_lies",
+    "plain_copies_leave_a_created_pool",
+    "a_thread_with_no_context_allocates_only_on_a_stream",
+    "an_unused_device_gets_no_context",
+    "only_stream_ordered_blocks_outlive_their_context",
+    "forks_come_at_any_time",
+    "managed_and_pinned_memory_pass_through",
 )
 
 
@@ -47,7 +58,7 @@ def test_the_arena_serves_a_program_as_the_driver_does(program, name):
 
     job = run_scenario(program, name)
     assert job.stats["violations"] == 0
-    assert [start["mode"] for start in job.events("start")] == ["replace"]
+    assert {start["mode"] for start in job.events("start")} == {"replace"}
     assert job.events("summary")[0]["peak_held_bytes"] >= 2 * MIB
     assert forwarded(job) == 0 or name in PARTLY_FORWARDED
 
@@ -67,6 +78,44 @@ def test_trimming_the_default_pool_releases_idle_pages():
 
 def test_a_forked_child_writes_no_summary_of_its_own():
     assert len(run_scenario("runtime_scenarios", "a_forked_child_exits_cleanly").report) == 2
+
+
+def test_frees_after_the_drivers_shutdown_get_its_answer():
+    arguments = ("driver_scenarios", "blocks_are_freed_at_exit")
+    for mode in ("off", "replace"):
+        job = run_scenario(*arguments, "--mode", mode, env={"GPUSIM_SHUT_DOWN": "1"})
+        assert job.stdout == "4 4 4 4 "
+
+
+def test_a_pool_counts_towards_the_limit_of_its_own_device():
+    arguments = ("driver_scenarios", "a_pool_takes_memory_where_it_lies")
+    run_scenario(*arguments, env={"GPUMEM_LIMIT": "210MiB"})
+    job = run_scenario(*arguments, env={"GPUMEM_LIMIT": "190MiB"}, status=1)
+    assert [failure["device"] for failure in job.events("oom")] == [1]
+
+
+def test_managed_and_pinned_memory_are_counted_outside_the_limit():
+    arguments = ("driver_scenarios", "managed_and_pinned_memory_pass_through")
+    job = run_scenario(*arguments, env={"GPUMEM_LIMIT": "256MiB"})
+    assert "also has 300 MiB of managed memory" in job.stderr
+    assert "also has 7 MiB of pinned host memory" in job.stderr
+
+
+def test_only_copies_between_strangers_become_peer_copies():
+    def peer_copies(name):
+        calls = run_scenario("driver_scenarios", name).stats["calls"]
+        return sum(count for call, count in calls.items() if "Memcpy" in call and "Peer" in call)
+
+    assert peer_copies("plain_copies_cross_devices") == 2 * 2 * 9
+    assert peer_copies("peers_copy_plainly") == 0
+    assert peer_copies("a_copy_between_devices_is_captured") == 0
+
+
+def test_a_platform_that_refuses_rdma_gets_pages_without_it():
+    env = {"GPUSIM_REFUSE_RDMA": "1", "GPUMEM_STRICT": "1"}
+    assert forwarded(run_scenario("driver_scenarios", "by_dlsym", env=env)) == 0
+    job = run_scenario("driver_scenarios", "network_cards_can_reach_a_block", env=env, status=1)
+    assert "IS_GPU_DIRECT_RDMA_CAPABLE" in job.stderr
 
 
 REFUSALS = [
@@ -105,7 +154,15 @@ def test_nvidias_real_runtime_is_handed_our_functions(program, mode, owner):
 
     on_streams = ["cuMemAllocAsync", "cuMemAllocFromPoolAsync", "cuMemFreeAsync"]
     on_streams += ["cuStreamBeginCapture_v2", "cuStreamEndCapture"]
+    on_streams += ["cuMemcpyAsync", "cuMemcpyDtoDAsync_v2", "cuMemcpy2DAsync_v2"]
+    on_streams += ["cuMemcpy3DAsync_v2", "cuStreamWaitEvent", "cuGraphUpload", "cuGraphLaunch"]
+    copies = ["cuMemcpy", "cuMemcpyDtoD_v2", "cuMemcpy2DUnaligned_v2", "cuMemcpy3D_v2"]
     hooked = [*on_streams, *(name + "_ptsz" for name in on_streams)]
+    hooked += [*copies, *(name + "_ptds" for name in copies)]
+    hooked += ["cuPointerGetAttribute", "cuPointerGetAttributes", "cuMemGetAddressRange_v2"]
+    hooked += ["cuMemPoolCreate", "cuMemPoolGetAttribute", "cuMemPoolSetAttribute"]
+    hooked += ["cuMemAllocManaged", "cuMemHostAlloc", "cuMemFreeHost", "cuMemHostRegister_v2"]
+    hooked += ["cuArray3DCreate_v2", "cuMipmappedArrayCreate", "cuCtxSetLimit"]
     hooked += ["cuMemAlloc_v2", "cuMemAllocPitch_v2", "cuMemFree_v2", "cuMemGetInfo_v2"]
     hooked += ["cuDevicePrimaryCtxReset", "cuCtxEnablePeerAccess", "cuStreamDestroy_v2"]
     assert {entry for entry in held if entry[0] in hooked} == {(name, owner) for name in hooked}

@@ -3,6 +3,7 @@
 They share a process, since importing PyTorch takes seconds. Each starts with an empty cache.
 """
 
+import ctypes
 import gc
 import json
 import os
@@ -183,6 +184,36 @@ def two_devices():
         "round_trip": torch.equal(moved.to("cuda:0").cpu(), values),
         "allocated": [torch.cuda.memory_allocated(device) for device in (0, 1)],
     }
+
+
+def pointer_queries():
+    """What NCCL and UCX ask before they register a tensor. Without gpumem, of its segment."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    context_of, sync_memops, buffer_id, range_start, range_size = 1, 6, 7, 11, 12
+
+    def ask(attribute, address):
+        value = ctypes.c_uint64()
+        code = driver.cuPointerGetAttribute(
+            ctypes.byref(value), attribute, ctypes.c_void_p(address)
+        )
+        assert code == 0, code
+        return value.value
+
+    tensors = [block(size) for size in (1000, 100 * MIB)]
+    context, seen = ctypes.c_void_p(), []
+    driver.cuCtxGetCurrent(ctypes.byref(context))
+    for tensor in tensors:
+        first, last = tensor.data_ptr(), tensor[-1:].data_ptr()
+        start, pointer = ask(range_start, last), ctypes.c_void_p(first)
+        seen += [
+            start <= first and last < start + ask(range_size, last),
+            ask(buffer_id, first) == ask(buffer_id, last),
+            ask(context_of, last) == context.value,
+            driver.cuMemRetainAllocationHandle(ctypes.byref(ctypes.c_uint64()), pointer) != 0,
+            driver.cuPointerSetAttribute(ctypes.byref(ctypes.c_uint(0)), sync_memops, pointer) == 0,
+        ]
+    del tensor, tensors
+    return [*seen, ask(context_of, first) == context.value]
 
 
 def forked_child():

@@ -15,6 +15,7 @@ SAME_AS_STOCK = [
     "record_stream",
     "graph",
     "two_devices",
+    "pointer_queries",
     "forked_child",
 ]
 OTHERS = [
@@ -52,6 +53,10 @@ def test_nothing_is_reused_or_unmapped_too_early(job):
 @pytest.mark.parametrize("case", SAME_AS_STOCK)
 def test_it_works_as_without_the_library(job, stock, case):
     assert job.result[case] == stock.result[case]
+
+
+def test_the_driver_describes_a_tensor(job):
+    assert all(job.result["pointer_queries"])
 
 
 def test_tensors_come_from_the_arena(job):

@@ -14,4 +14,9 @@ __attribute__((visibility("default"))) bool LooksPastItself() {
   return dlsym(RTLD_NEXT, "LooksPastItself") == nullptr;
 }
 
+// Loaded with RTLD_DEEPBIND or dlmopen, this is glibc's own dlsym.
+__attribute__((visibility("default"))) void* FindInDriver(const char* driver, const char* symbol) {
+  return dlsym(dlopen(driver, RTLD_NOW), symbol);
+}
+
 }  // extern "C"

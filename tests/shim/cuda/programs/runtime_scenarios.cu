@@ -249,6 +249,43 @@ void PeersReachOldAndNewBlocks() {
   ExpectFilled(after, kMiB, 6);
 }
 
+void PlainCopiesNeedNoPeerAccess() {
+  int count = 0;
+  OK(cudaGetDeviceCount(&count));
+  if (count < 2) scenarios::Skip("needs two GPUs");
+
+  char* source = Malloc(4096);
+  OK(cudaSetDevice(1));
+  char* target = Malloc(4096);
+  for (char way = 0; way < 4; ++way) {
+    const std::vector<char> bytes(4096, way + 1);
+    OK(cudaMemcpy(source, bytes.data(), 4096, cudaMemcpyHostToDevice));
+    if (way == 0) OK(cudaMemcpy(target, source, 4096, cudaMemcpyDeviceToDevice));
+    if (way == 1) OK(cudaMemcpyAsync(target, source, 4096, cudaMemcpyDefault));
+    if (way == 2) OK(cudaMemcpy2D(target, 512, source, 512, 512, 8, cudaMemcpyDefault));
+    if (way == 3) OK(cudaMemcpy2DAsync(target, 512, source, 512, 512, 8, cudaMemcpyDefault));
+    ExpectFilled(target, 4096, way + 1);
+  }
+}
+
+void PointersAndPoolsAreDescribed() {
+  char* block = Malloc(8 * kMiB);
+  cudaPointerAttributes facts{};
+  OK(cudaPointerGetAttributes(&facts, block + kMiB));
+  CHECK(facts.type == cudaMemoryTypeDevice && facts.device == 0);
+  CHECK(facts.devicePointer == block + kMiB && facts.hostPointer == nullptr);
+  OK(cudaFree(block));
+  OK(cudaPointerGetAttributes(&facts, block));
+  CHECK(facts.type == cudaMemoryTypeUnregistered);
+
+  MallocAsync(8 * kMiB, nullptr);
+  cudaMemPool_t pool = nullptr;
+  uint64_t used = 0;
+  OK(cudaDeviceGetDefaultMemPool(&pool, 0));
+  OK(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used));
+  CHECK(used == 8 * kMiB);
+}
+
 void AnotherDevicesStreamFreesABlock() {
   int count = 0;
   OK(cudaGetDeviceCount(&count));
@@ -307,6 +344,8 @@ int main(int argc, char** argv) {
                           {"allocating_does_not_spoil_a_capture", AllocatingDoesNotSpoilACapture},
                           {"reset_frees_everything", ResetFreesEverything},
                           {"peers_reach_old_and_new_blocks", PeersReachOldAndNewBlocks},
+                          {"plain_copies_need_no_peer_access", PlainCopiesNeedNoPeerAccess},
+                          {"pointers_and_pools_are_described", PointersAndPoolsAreDescribed},
                           {"another_devices_stream_frees_a_block", AnotherDevicesStreamFreesABlock},
                           {"a_captured_block_gets_idle_memory", ACapturedBlockGetsIdleMemory},
                           {"a_forked_child_exits_cleanly", AForkedChildExitsCleanly}});

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <initializer_list>
 #include <string_view>
+#include <vector>
 
 #define CHECK(condition) scenarios::Check((condition), #condition, __LINE__)
 // For a CUDA call, of the runtime or the driver, that must give `expected`.
@@ -38,8 +39,18 @@ struct Scenario {
   void (*run)();
 };
 
-inline int Main(int argc, char** argv, std::initializer_list<Scenario> all) {
-  for (const Scenario& scenario : all) {
+// In a program of several files, each lists its scenarios in a constant of this type.
+struct Group {
+  Group(std::initializer_list<Scenario> members) noexcept { All().insert(All().end(), members); }
+
+  static std::vector<Scenario>& All() {
+    static std::vector<Scenario> all;
+    return all;
+  }
+};
+
+inline int Main(int argc, char** argv, Group /*own*/) {
+  for (const Scenario& scenario : Group::All()) {
     if (argc < 2) {
       std::puts(scenario.name);
     } else if (std::string_view(argv[1]) == scenario.name) {

@@ -1,35 +1,16 @@
-// What programs expect of CUDA's driver, by every route to it, whoever serves their memory.
+// Every route to the driver's functions.
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
 #include <dlfcn.h>
 
-#include <array>
 #include <functional>
 #include <string>
-#include <thread>
 
-#include "tests/shim/cuda/programs/scenarios.h"
+#include "tests/shim/cuda/programs/driver/support.h"
 
+namespace scenarios {
 namespace {
-
-using scenarios::kMiB;
-
-CUcontext UsePrimaryContext() {
-  CUcontext context = nullptr;
-  OK(cuInit(0));
-  OK(cuDevicePrimaryCtxRetain(&context, 0));
-  OK(cuCtxSetCurrent(context));
-  return context;
-}
-
-void ExpectUsable(CUdeviceptr block, CUstream stream = nullptr) {
-  std::array<char, 64> copy{};
-  OK(cuMemsetD8Async(block, 42, copy.size(), stream));
-  OK(cuMemcpyDtoHAsync(copy.data(), block, copy.size(), stream));
-  OK(cuStreamSynchronize(stream));
-  CHECK(copy.front() == 42 && copy.back() == 42);
-}
 
 // A route to the driver's functions.
 using Find = std::function<void*(const char* name, const char* exported_suffix, int version)>;
@@ -136,89 +117,18 @@ void OtherLookupsAreLeftAlone() {
   OK(cuMemAlloc(&block, 1));
 }
 
-void InvalidCallsGetTheDriversErrors() {
-  CUdeviceptr block = 0;
-  size_t pitch = 0;
-  GIVES(CUDA_ERROR_NOT_INITIALIZED, cuMemAlloc(&block, kMiB));
-  OK(cuInit(0));
-  GIVES(CUDA_ERROR_INVALID_CONTEXT, cuMemAlloc(&block, kMiB));
-  UsePrimaryContext();
-  GIVES(CUDA_ERROR_INVALID_VALUE, cuMemAlloc(&block, 0));
-  GIVES(CUDA_ERROR_INVALID_VALUE, cuMemAlloc(nullptr, kMiB));
-  GIVES(CUDA_ERROR_INVALID_VALUE, cuMemAllocPitch(&block, &pitch, 100, 100, 3));
-  OK(cuMemFree(0));
+constexpr cuuint64_t kLegacy = CU_GET_PROC_ADDRESS_LEGACY_STREAM;
+constexpr cuuint64_t kPerThread = CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
 
-  OK(cuMemAlloc(&block, kMiB));
-  OK(cuMemFree(block));
-  GIVES(CUDA_ERROR_INVALID_VALUE, cuMemFree(block));
-  OK(cuMemAlloc(&block, kMiB));
-  ExpectUsable(block);
-}
-
-// XLA frees on a callback thread.
-void AThreadWithNoContextCanFree() {
-  UsePrimaryContext();
-  CUstream stream = nullptr;
-  CUdeviceptr block = 0;
-  OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-  OK(cuMemAllocAsync(&block, kMiB, stream));
-  std::thread([&] {
-    OK(cuMemFreeAsync(block, stream));
-    CUcontext current = nullptr;
-    OK(cuCtxGetCurrent(&current));
-    CHECK(current == nullptr);
-  }).join();
-}
-
-// Stream 0 of one context is not stream 0 of another.
-void ContextsKeepApart() {
-  OK(cuInit(0));
-  for (int round = 0; round < 4; ++round) {
-    CUcontext context = nullptr;
-    CUdeviceptr block = 0;
-    OK(cuCtxCreate(&context, nullptr, 0, 0));
-    OK(cuMemAllocAsync(&block, kMiB, nullptr));
-    OK(cuMemsetD8Async(block, round, kMiB, nullptr));
-    OK(cuMemFreeAsync(block, nullptr));
-    OK(cuMemAlloc(&block, kMiB));
-    if (round >= 2) OK(cuCtxDestroy(context));
-  }
-}
-
-void TheProgramsOwnPagesGetIdleMemory() {
-  UsePrimaryContext();
-  size_t free = 0;
-  size_t total = 0;
-  OK(cuMemGetInfo(&free, &total));
-  const size_t most = free / 10 * 7 / (2 * kMiB) * (2 * kMiB);
-  CUdeviceptr block = 0;
-  OK(cuMemAlloc(&block, most));
-  OK(cuMemFree(block));
-
-  CUmemAllocationProp properties{};
-  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  CUmemGenericAllocationHandle handle = 0;
-  OK(cuMemCreate(&handle, most, &properties, 0));
-}
+const Group kRoutes = {
+    {"by_direct_linking", ByDirectLinking},
+    {"by_dlsym", ByDlsym<false>},
+    {"by_dlsym_per_thread", ByDlsym<true>},
+    {"by_get_proc_address", ByGetProcAddress<0, 0>},
+    {"by_get_proc_address_with_the_toolkits_version", ByGetProcAddress<13000, kLegacy>},
+    {"by_get_proc_address_per_thread", ByGetProcAddress<0, kPerThread>},
+    {"by_the_old_get_proc_address", ByTheOldGetProcAddress},
+    {"other_lookups_are_left_alone", OtherLookupsAreLeftAlone}};
 
 }  // namespace
-
-int main(int argc, char** argv) {
-  constexpr cuuint64_t kLegacy = CU_GET_PROC_ADDRESS_LEGACY_STREAM;
-  constexpr cuuint64_t kPerThread = CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
-  return scenarios::Main(
-      argc, argv,
-      {{"by_direct_linking", ByDirectLinking},
-       {"by_dlsym", ByDlsym<false>},
-       {"by_dlsym_per_thread", ByDlsym<true>},
-       {"by_get_proc_address", ByGetProcAddress<0, 0>},
-       {"by_get_proc_address_with_the_toolkits_version", ByGetProcAddress<13000, kLegacy>},
-       {"by_get_proc_address_per_thread", ByGetProcAddress<0, kPerThread>},
-       {"by_the_old_get_proc_address", ByTheOldGetProcAddress},
-       {"other_lookups_are_left_alone", OtherLookupsAreLeftAlone},
-       {"invalid_calls_get_the_drivers_errors", InvalidCallsGetTheDriversErrors},
-       {"a_thread_with_no_context_can_free", AThreadWithNoContextCanFree},
-       {"contexts_keep_apart", ContextsKeepApart},
-       {"the_programs_own_pages_get_idle_memory", TheProgramsOwnPagesGetIdleMemory}});
-}
+}  // namespace scenarios

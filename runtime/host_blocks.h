@@ -1,0 +1,41 @@
+// Managed and page-locked memory. It stays the driver's and counts against no device or limit,
+// since managed memory may exceed the card and only the driver knows where it lies.
+
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "base/mutex.h"
+#include "base/units.h"
+
+namespace gpumem {
+
+// Thread-safe.
+class HostBlocks {
+ public:
+  enum class Kind { kManaged, kPinned };
+
+  struct Block {
+    Kind kind;
+    Bytes size;
+    uint64_t context;
+  };
+
+  void Add(Address address, const Block& block);
+  // `forward` is the real call. Addresses that it does not know are ignored.
+  CUresult Free(Address address, absl::FunctionRef<CUresult()> forward);
+  // A destroyed context takes its blocks with it.
+  void ForgetContext(uint64_t context);
+
+  Bytes Total(Kind kind) const;
+
+ private:
+  mutable Mutex mutex_;
+  absl::flat_hash_map<Address, Block> blocks_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace gpumem

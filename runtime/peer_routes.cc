@@ -1,0 +1,65 @@
+#include "runtime/peer_routes.h"
+
+#include <array>
+
+#include "driver/cuda_api.h"
+
+namespace gpumem {
+namespace {
+
+bool HasSeveralDevices() {
+  int count = 0;
+  return Cuda().DeviceGetCount(&count) == CUDA_SUCCESS && count > 1;
+}
+
+// Null for host and managed memory, which every device can reach.
+Device* DeviceOutsideArenas(Runtime& runtime, Address address) {
+  unsigned type = 0;
+  unsigned is_managed = 0;
+  int ordinal = -1;
+  std::array attributes = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                           CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  std::array<void*, 3> values = {&type, &is_managed, &ordinal};
+  Cuda().PointerGetAttributes(attributes.size(), attributes.data(), values.data(), address.value());
+  return type == CU_MEMORYTYPE_DEVICE && is_managed == 0 ? runtime.device(ordinal) : nullptr;
+}
+
+bool TryOpen(Device& device, int peer) {
+  int can_reach = 0;
+  return device.IsOpenTo(peer) ||
+         (Cuda().DeviceCanAccessPeer(&can_reach, peer, device.ordinal()) == CUDA_SUCCESS &&
+          can_reach != 0 && device.AddPeer(peer).ok());
+}
+
+// Mapped pages belong to no context, so any of the device's will do.
+CUcontext AnyContext(Runtime& runtime, const Device& device) {
+  const auto contexts = runtime.contexts().OnDevice(device.ordinal());
+  return contexts.empty() ? nullptr : contexts.front()->handle();
+}
+
+}  // namespace
+
+std::optional<PeerRoute> RouteCopy(Runtime& runtime, Address to, Address from, CUstream stream) {
+  Device* target = runtime.OwnerOf(to);
+  Device* source = runtime.OwnerOf(from);
+  if (target == source) return std::nullopt;
+  static const bool has_several_devices = HasSeveralDevices();
+  if (!has_several_devices) return std::nullopt;
+  if (target == nullptr) target = DeviceOutsideArenas(runtime, to);
+  if (source == nullptr) source = DeviceOutsideArenas(runtime, from);
+  if (target == nullptr || source == nullptr || target == source) return std::nullopt;
+
+  const auto context = runtime.contexts().OfStream(stream);
+  if (!context.ok() || (*context)->device() >= kMaxDevices) return std::nullopt;
+  const int copier = (*context)->device();
+  if (target->IsOpenTo(copier) && source->IsOpenTo(copier)) return std::nullopt;
+  // A graph's copies name one context only, so there the pages are opened instead.
+  if (runtime.captures().any() && MayBeCapturing(stream) && TryOpen(*target, copier) &&
+      TryOpen(*source, copier)) {
+    return std::nullopt;
+  }
+  const PeerRoute route{AnyContext(runtime, *target), AnyContext(runtime, *source)};
+  return route.to != nullptr && route.from != nullptr ? std::optional(route) : std::nullopt;
+}
+
+}  // namespace gpumem

@@ -1,0 +1,44 @@
+// The driver's stream-ordered pools: where each takes its memory from.
+
+#pragma once
+
+#include <cuda.h>
+
+#include <array>
+#include <optional>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/mutex.h"
+#include "base/units.h"
+#include "driver/cuda_device.h"
+#include "runtime/pool_account.h"
+
+namespace gpumem {
+
+// Thread-safe.
+class PoolTable {
+ public:
+  struct Home {
+    int device;
+    bool is_default;  // Otherwise the program created it.
+  };
+
+  // Nothing for a pool of host or managed memory, or for a handle that is not a pool.
+  std::optional<Home> HomeOf(CUmemoryPool pool);
+
+  void NoteCreated(CUmemoryPool pool, const CUmemPoolProps& properties);
+  // For a handle that may come to name another pool.
+  void Forget(CUmemoryPool pool);
+
+  // These are for the device's default pool, and leave out what the driver itself has served.
+  PoolAccount& AccountOf(int device) { return accounts_[device]; }
+  // `idle` is the arena's memory that may count as the pool's.
+  PoolAccount::Usage UsageOf(int device, Bytes idle);
+
+ private:
+  Mutex mutex_;
+  absl::flat_hash_map<CUmemoryPool, std::optional<Home>> homes_ ABSL_GUARDED_BY(mutex_);
+  std::array<PoolAccount, kMaxDevices> accounts_;
+};
+
+}  // namespace gpumem

@@ -1,0 +1,52 @@
+#include "runtime/served_blocks.h"
+
+#include "driver/cuda_api.h"
+
+namespace gpumem {
+namespace {
+
+// The driver's ids count up from a small number.
+uint64_t BufferId(const Device& device, uint64_t serial) {
+  constexpr uint64_t kOurs = uint64_t{1} << 62;
+  return kOurs + serial * kMaxDevices + device.ordinal();
+}
+
+}  // namespace
+
+std::optional<ServedBlock> FindServedBlock(Runtime& runtime, Address address) {
+  Device* device = runtime.OwnerOf(address);
+  const auto facts = device == nullptr ? std::nullopt : device->arena()->BlockAround(address);
+  if (!facts) return std::nullopt;
+  ServedBlock block{.device = device,
+                    .range = facts->range,
+                    .id = BufferId(*device, facts->serial),
+                    .copies_wait = facts->flagged};
+  const auto owner = runtime.driver_blocks().OwnerOf(block.range.begin);
+  if (!owner) {
+    block.context = runtime.contexts().PrimaryHandle(device->ordinal());
+    return block;
+  }
+  block.range.end = block.range.begin + facts->requested;
+  block.pool = owner->pool;
+  const auto context = owner->context ? runtime.contexts().WithId(*owner->context) : nullptr;
+  if (context != nullptr) block.context = context->handle();
+  return block;
+}
+
+CUresult MakeCopiesWait(Runtime& runtime, const ServedBlock& block, bool wait) {
+  if (wait) {
+    for (const auto& context : runtime.contexts().OnDevice(block.device->ordinal())) {
+      const DriverScope scope(context->handle());
+      unsigned flags = 0;
+      CUresult result = Cuda().CtxGetFlags(&flags);
+      if (result == CUDA_SUCCESS && (flags & CU_CTX_SYNC_MEMOPS) == 0) {
+        result = Cuda().CtxSetFlags(flags | CU_CTX_SYNC_MEMOPS);
+      }
+      if (result != CUDA_SUCCESS) return result;
+    }
+  }
+  block.device->arena()->SetFlag(block.range.begin, wait);
+  return CUDA_SUCCESS;
+}
+
+}  // namespace gpumem

@@ -1,0 +1,33 @@
+// The arena's blocks, as the driver would describe them had it allocated each one.
+
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "base/units.h"
+#include "runtime/runtime.h"
+
+namespace gpumem {
+
+struct ServedBlock {
+  Device* device;
+  // What was asked of the driver; for a framework's tensor, that and its alignment.
+  Range range;
+  uint64_t id;                  // Never repeats, and is none of the driver's.
+  CUcontext context = nullptr;  // Null for a stream-ordered block.
+  CUmemoryPool pool = nullptr;  // Only for one.
+  bool copies_wait = false;     // See MakeCopiesWait.
+};
+
+// The live block, the driver's or a framework's, whose footprint has `address`.
+std::optional<ServedBlock> FindServedBlock(Runtime& runtime, Address address);
+
+// Makes synchronous copies and memsets of the block finish before they return, as network cards
+// need. The driver does that for mapped pages only a whole context at a time, so this affects every
+// block, and is never undone.
+CUresult MakeCopiesWait(Runtime& runtime, const ServedBlock& block, bool wait);
+
+}  // namespace gpumem

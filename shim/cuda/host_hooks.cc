@@ -1,0 +1,73 @@
+// The hooks of managed and page-locked memory, which is counted and passed through.
+
+#include <cstdint>
+
+#include "driver/cuda_api.h"
+#include "shim/cuda/hooks.h"
+
+namespace gpumem::hooks {
+namespace {
+
+using Forward = DriverBlocks::Forward;
+
+Address HostAddress(const void* bytes) { return Address(reinterpret_cast<uintptr_t>(bytes)); }
+
+// `bytes` is read once the real call has succeeded.
+CUresult Pin(void* const* bytes, size_t size, Forward real) {
+  return Intercept(real, [&](Runtime& runtime, Forward forward) {
+    const CUresult result = forward();
+    if (result != CUDA_SUCCESS || size == 0) return result;
+    if (const auto context = runtime.contexts().Current(); context.ok()) {
+      runtime.host_blocks().Add(HostAddress(*bytes), {HostBlocks::Kind::kPinned,
+                                                      Bytes::FromSize(size), (*context)->id()});
+    }
+    return result;
+  });
+}
+
+CUresult Unpin(void* bytes, Forward real) {
+  return Intercept(real, [&](Runtime& runtime, Forward forward) {
+    return runtime.host_blocks().Free(HostAddress(bytes), forward);
+  });
+}
+
+}  // namespace
+
+CUresult MemAllocManaged(CUdeviceptr* address, size_t size, unsigned flags) {
+  const auto real = [&] { return Cuda().MemAllocManaged(address, size, flags); };
+  return Intercept(real, [&](Runtime& runtime, Forward forward) {
+    const CUresult result = forward();
+    const auto context = runtime.contexts().Current();
+    if (result != CUDA_SUCCESS || !context.ok()) return result;
+    HostBlocks& blocks = runtime.host_blocks();
+    blocks.Add(Address(*address),
+               {HostBlocks::Kind::kManaged, Bytes::FromSize(size), (*context)->id()});
+    // On a full device it would not fail, but be paged in and out.
+    if (const Device* device = runtime.device((*context)->device())) {
+      runtime.steward().LeaveFree(*device, blocks.Total(HostBlocks::Kind::kManaged));
+    }
+    return result;
+  });
+}
+
+CUresult MemAllocHost(void** bytes, size_t size) {
+  return Pin(bytes, size, [&] { return Cuda().MemAllocHost(bytes, size); });
+}
+
+CUresult MemHostAlloc(void** bytes, size_t size, unsigned flags) {
+  return Pin(bytes, size, [&] { return Cuda().MemHostAlloc(bytes, size, flags); });
+}
+
+CUresult MemHostRegister(void* bytes, size_t size, unsigned flags) {
+  return Pin(&bytes, size, [&] { return Cuda().MemHostRegister(bytes, size, flags); });
+}
+
+CUresult MemFreeHost(void* bytes) {
+  return Unpin(bytes, [&] { return Cuda().MemFreeHost(bytes); });
+}
+
+CUresult MemHostUnregister(void* bytes) {
+  return Unpin(bytes, [&] { return Cuda().MemHostUnregister(bytes); });
+}
+
+}  // namespace gpumem::hooks

@@ -1,0 +1,166 @@
+// The hooks that describe a pointer. Left to itself, the driver would describe the arena's page or
+// its whole reservation, with no context, and with one id for all of a page's blocks.
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "driver/cuda_api.h"
+#include "runtime/served_blocks.h"
+#include "shim/cuda/hooks.h"
+
+namespace gpumem::hooks {
+namespace {
+
+using Forward = DriverBlocks::Forward;
+
+// Asking about this address gets the driver's own answer for memory that is not allocated.
+constexpr CUdeviceptr kNoAllocation = 0;
+
+bool DependsOnBlock(CUpointer_attribute attribute) {
+  switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+    case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
+      return true;
+    default:
+      return false;
+  }
+}
+
+// What gpumem has to add to the driver's answers about one address.
+class Pointer {
+ public:
+  // Triton asks about every argument of every launch, so tensors are looked up only if `in_detail`.
+  Pointer(Runtime& runtime, CUdeviceptr address, bool in_detail) : to_ask_about_(address) {
+    const Device* device = runtime.OwnerOf(Address(address));
+    if (device == nullptr) return;
+    // What a framework has freed stays allocated, as far as its libraries can tell.
+    const bool is_cached = runtime.tensors() == Tensors::kServed;
+    if (in_detail || !is_cached) block_ = FindServedBlock(runtime, Address(address));
+    if (block_) {
+      context_ = block_->context;
+    } else if (is_cached) {
+      context_ = runtime.contexts().PrimaryHandle(device->ordinal());
+    } else {
+      to_ask_about_ = kNoAllocation;
+    }
+  }
+
+  CUdeviceptr to_ask_about() const { return to_ask_about_; }
+  const std::optional<ServedBlock>& block() const { return block_; }
+
+  // Overwrites the driver's answer, where the block's differs.
+  void Correct(CUpointer_attribute attribute, void* value) const {
+    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT && context_) Put(value, *context_);
+    if (block_) CorrectFor(*block_, attribute, value);
+  }
+
+ private:
+  template <typename T>
+  static void Put(void* value, T answer) {
+    *static_cast<T*>(value) = answer;
+  }
+
+  // The widths of flags and masks are not documented. The driver has filled the whole, and only the
+  // lowest byte can differ.
+  static void PutFlag(void* value, bool flag) { Put<uint8_t>(value, flag ? 1 : 0); }
+
+  static void CorrectFor(const ServedBlock& block, CUpointer_attribute attribute, void* value) {
+    // Like the driver's own, the mapping holds the whole block, and is made of whole pages.
+    const Range mapping{RoundDown(block.range.begin, Page::kSmallest),
+                        RoundUp(block.range.end, Page::kSmallest)};
+    // NOLINTBEGIN(readability-avoid-return-with-void-value): it keeps this a table.
+    switch (attribute) {
+      case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+        return PutFlag(value, block.copies_wait);
+      case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        return PutFlag(value, block.pool == nullptr);
+      case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        return PutFlag(value, false);
+      case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+      case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
+        return Put<unsigned long long>(value, block.id);
+      case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        return Put<CUdeviceptr>(value, block.range.begin.value());
+      case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return Put<size_t>(value, block.range.size().size());
+      case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+        return Put<CUdeviceptr>(value, mapping.begin.value());
+      case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+        return Put<size_t>(value, mapping.size().size());
+      case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        return Put(value, block.pool);
+      default:
+        return;
+    }
+    // NOLINTEND(readability-avoid-return-with-void-value)
+  }
+
+  CUdeviceptr to_ask_about_;
+  std::optional<ServedBlock> block_;
+  std::optional<CUcontext> context_;
+};
+
+}  // namespace
+
+CUresult MemGetAddressRange(CUdeviceptr* base, size_t* size, CUdeviceptr address) {
+  const auto real = [&] { return Cuda().MemGetAddressRange(base, size, address); };
+  return Intercept(real, [&](Runtime& runtime, Forward /*forward*/) {
+    const Pointer pointer(runtime, address, /*in_detail=*/true);
+    const CUresult result = Cuda().MemGetAddressRange(base, size, pointer.to_ask_about());
+    if (result != CUDA_SUCCESS || !pointer.block()) return result;
+    if (base != nullptr) *base = pointer.block()->range.begin.value();
+    if (size != nullptr) *size = pointer.block()->range.size().size();
+    return result;
+  });
+}
+
+CUresult PointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  const auto real = [&] { return Cuda().PointerGetAttribute(value, attribute, address); };
+  return Intercept(real, [&](Runtime& runtime, Forward /*forward*/) {
+    const Pointer pointer(runtime, address, DependsOnBlock(attribute));
+    const CUresult result = Cuda().PointerGetAttribute(value, attribute, pointer.to_ask_about());
+    if (result == CUDA_SUCCESS) pointer.Correct(attribute, value);
+    return result;
+  });
+}
+
+CUresult PointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** values,
+                              CUdeviceptr address) {
+  const auto real = [&] { return Cuda().PointerGetAttributes(count, attributes, values, address); };
+  return Intercept(real, [&](Runtime& runtime, Forward forward) {
+    if (attributes == nullptr || values == nullptr) return forward();
+    const Pointer pointer(runtime, address,
+                          std::ranges::any_of(std::span(attributes, count), DependsOnBlock));
+    const CUresult result =
+        Cuda().PointerGetAttributes(count, attributes, values, pointer.to_ask_about());
+    for (unsigned i = 0; i < count && result == CUDA_SUCCESS; ++i) {
+      if (values[i] != nullptr) pointer.Correct(attributes[i], values[i]);
+    }
+    return result;
+  });
+}
+
+CUresult PointerSetAttribute(const void* value, CUpointer_attribute attribute,
+                             CUdeviceptr address) {
+  const auto real = [&] { return Cuda().PointerSetAttribute(value, attribute, address); };
+  return Intercept(real, [&](Runtime& runtime, Forward forward) {
+    if (value == nullptr || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) return forward();
+    const Pointer pointer(runtime, address, /*in_detail=*/true);
+    if (!pointer.block()) {
+      return Cuda().PointerSetAttribute(value, attribute, pointer.to_ask_about());
+    }
+    return MakeCopiesWait(runtime, *pointer.block(), *static_cast<const unsigned*>(value) != 0);
+  });
+}
+
+}  // namespace gpumem::hooks

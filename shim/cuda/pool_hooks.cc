@@ -1,0 +1,114 @@
+// The hooks of stream-ordered pools. The arena stands in for each device's default pool, so it
+// shows in that pool's figures, and takes over what is asked of it.
+
+#include <algorithm>
+#include <optional>
+#include <span>
+
+#include "driver/cuda_api.h"
+#include "shim/cuda/hooks.h"
+
+namespace gpumem::hooks {
+namespace {
+
+using Forward = DriverBlocks::Forward;
+
+// Runs the real call and then, if it succeeded on a default pool, `apply` for that pool's device.
+CUresult OnDefaultPool(CUmemoryPool pool, Forward real,
+                       absl::FunctionRef<absl::Status(Runtime&, Device&)> apply) {
+  return Intercept(real, [&](Runtime& runtime, Forward forward) {
+    const CUresult result = forward();
+    const auto home = result == CUDA_SUCCESS ? runtime.pools().HomeOf(pool) : std::nullopt;
+    if (!home || !home->is_default) return result;
+    return ToCudaResult(apply(runtime, *runtime.device(home->device)));
+  });
+}
+
+PoolAccount::Usage ServedUsage(Runtime& runtime, const Device& device) {
+  return runtime.pools().UsageOf(device.ordinal(), runtime.UnclaimedIdle(device));
+}
+
+// Null for an attribute that is not a figure of usage.
+Bytes PoolAccount::Usage::* FigureOf(CUmemPool_attribute attribute) {
+  switch (attribute) {
+    case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
+      return &PoolAccount::Usage::used;
+    case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
+      return &PoolAccount::Usage::used_high;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
+      return &PoolAccount::Usage::reserved;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH:
+      return &PoolAccount::Usage::reserved_high;
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace
+
+CUresult MemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
+  const auto real = [&] { return Cuda().MemPoolCreate(pool, properties); };
+  return Intercept(real, [&](Runtime& runtime, Forward forward) {
+    const CUresult result = forward();
+    if (result == CUDA_SUCCESS) runtime.pools().NoteCreated(*pool, *properties);
+    return result;
+  });
+}
+
+CUresult MemPoolDestroy(CUmemoryPool pool) {
+  return Intercept([&] { return Cuda().MemPoolDestroy(pool); },
+                   [&](Runtime& runtime, Forward forward) {
+                     runtime.pools().Forget(pool);
+                     return forward();
+                   });
+}
+
+CUresult MemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
+  const auto real = [&] { return Cuda().MemPoolGetAttribute(pool, attribute, value); };
+  const auto figure = FigureOf(attribute);
+  if (figure == nullptr) return real();
+  return OnDefaultPool(pool, real, [&](Runtime& runtime, const Device& device) {
+    *static_cast<cuuint64_t*>(value) += (ServedUsage(runtime, device).*figure).size();
+    return absl::OkStatus();
+  });
+}
+
+CUresult MemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
+  const auto real = [&] { return Cuda().MemPoolSetAttribute(pool, attribute, value); };
+  return OnDefaultPool(pool, real, [&](Runtime& runtime, const Device& device) {
+    PoolAccount& account = runtime.pools().AccountOf(device.ordinal());
+    if (attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH) account.ResetUsedHigh();
+    if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH) {
+      account.ResetReservedHigh(ServedUsage(runtime, device).reserved);
+    }
+    return absl::OkStatus();
+  });
+}
+
+// Access is never withdrawn, since the same pages hold blocks that are not the pool's.
+CUresult MemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc* grants, size_t count) {
+  const auto real = [&] { return Cuda().MemPoolSetAccess(pool, grants, count); };
+  return OnDefaultPool(pool, real, [&](Runtime& /*runtime*/, Device& device) {
+    absl::Status status;
+    for (const CUmemAccessDesc& grant : std::span(grants, count)) {
+      if (grant.location.type == CU_MEM_LOCATION_TYPE_DEVICE && grant.location.id < kMaxDevices &&
+          grant.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE) {
+        status.Update(device.AddPeer(grant.location.id));
+      }
+    }
+    return status;
+  });
+}
+
+CUresult MemPoolTrimTo(CUmemoryPool pool, size_t keep) {
+  const auto real = [&] { return Cuda().MemPoolTrimTo(pool, keep); };
+  return OnDefaultPool(pool, real, [&](Runtime& runtime, const Device& device) {
+    if (device.arena() == nullptr) return absl::OkStatus();
+    runtime.pools().AccountOf(device.ordinal()).TrimTo(Bytes::FromSize(keep));
+    const Bytes others = device.arena()->allocated() - ServedUsage(runtime, device).used;
+    runtime.steward().EmptyCache(device, Bytes::FromSize(keep) + others);
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace gpumem::hooks

@@ -1,0 +1,99 @@
+// What the driver's scenarios share.
+
+#pragma once
+
+#include <cuda.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <vector>
+
+#include "tests/shim/cuda/programs/scenarios.h"
+
+namespace scenarios {
+
+inline CUcontext UsePrimaryContext(int device = 0) {
+  CUcontext context = nullptr;
+  OK(cuInit(0));
+  OK(cuDevicePrimaryCtxRetain(&context, device));
+  OK(cuCtxSetCurrent(context));
+  return context;
+}
+
+inline void RequireTwoDevices() {
+  int count = 0;
+  OK(cuInit(0));
+  OK(cuDeviceGetCount(&count));
+  if (count < 2) Skip("needs two GPUs");
+}
+
+inline void RequirePeers() {
+  RequireTwoDevices();
+  int can_reach = 0;
+  OK(cuDeviceCanAccessPeer(&can_reach, 1, 0));
+  if (can_reach == 0) Skip("needs two GPUs with peer access");
+}
+
+inline CUstream NewStream() {
+  CUstream stream = nullptr;
+  OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+  return stream;
+}
+
+inline CUdeviceptr Allocate(size_t size) {
+  CUdeviceptr block = 0;
+  OK(cuMemAlloc(&block, size));
+  return block;
+}
+
+inline CUdeviceptr AllocateOn(CUstream stream, size_t size) {
+  CUdeviceptr block = 0;
+  OK(cuMemAllocAsync(&block, size, stream));
+  return block;
+}
+
+inline CUmemoryPool DefaultPool(int device = 0) {
+  CUmemoryPool pool = nullptr;
+  OK(cuDeviceGetDefaultMemPool(&pool, device));
+  return pool;
+}
+
+inline CUmemLocation OnDevice(int device) {
+  CUmemLocation location{};
+  location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  location.id = device;
+  return location;
+}
+
+inline size_t FreeBytes() {
+  size_t free = 0;
+  size_t total = 0;
+  OK(cuMemGetInfo(&free, &total));
+  return free;
+}
+
+inline std::vector<char> Read(CUdeviceptr block, size_t size, CUstream stream = nullptr) {
+  std::vector<char> bytes(size);
+  OK(cuMemcpyDtoHAsync(bytes.data(), block, size, stream));
+  OK(cuStreamSynchronize(stream));
+  return bytes;
+}
+
+inline void ExpectUsable(CUdeviceptr block, CUstream stream = nullptr) {
+  OK(cuMemsetD8Async(block, 42, 64, stream));
+  CHECK(Read(block, 64, stream) == std::vector<char>(64, 42));
+}
+
+inline void ExpectFreeToWait() {
+  std::atomic<bool> finished = false;
+  const CUdeviceptr block = Allocate(kMiB);
+  const auto finish_slowly = [](void* flag) {
+    usleep(10'000);
+    *static_cast<std::atomic<bool>*>(flag) = true;
+  };
+  OK(cuLaunchHostFunc(NewStream(), finish_slowly, &finished));
+  OK(cuMemFree(block));
+  CHECK(finished);
+}
+
+}  // namespace scenarios
