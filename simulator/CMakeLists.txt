@@ -110,6 +110,8 @@ foreach(library driver runtime)
     DEPENDS "${scripts}/generate_tables.cmake" "${scripts}/read_headers.cmake"
       "${GPUMEM_CUDA_INCLUDE_DIR}/cuda.h"
     VERBATIM)
+  # It declares the entry points without their parameters, so it cannot meet their headers.
+  set_source_files_properties("${tables}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   # It declares NVIDIA's functions in its own way.
   set_source_files_properties("${tables}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endforeach()
