@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <initializer_list>
+#include <optional>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -21,6 +22,24 @@ std::string FirstSet(std::initializer_list<const char*> variables) {
     if (value != nullptr && *value != '\0') return value;
   }
   return "";
+}
+
+std::optional<int> FirstRank(std::initializer_list<const char*> variables) {
+  for (const char* variable : variables) {
+    int rank = 0;
+    if (absl::SimpleAtoi(FirstSet({variable}), &rank) && rank >= 0) return rank;
+  }
+  return std::nullopt;
+}
+
+// Launchers that start workers come before those that may have started them in turn.
+std::optional<int> FindRank() {
+  const std::optional<int> rank =
+      FirstRank({"RANK", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"});
+  if (rank) return rank;
+  // A batch script is task 0, and so are all the workers that it starts without srun.
+  const std::optional<int> task = FirstRank({"SLURM_PROCID"});
+  return task > 0 ? task : FirstRank({"LOCAL_RANK", "SLURM_PROCID"});
 }
 
 bool IsFolder(const std::string& path) {
@@ -48,17 +67,15 @@ std::string ThroughOutputRoot(const std::string& path) {
 ProcessIdentity ProcessIdentity::Current() {
   utsname machine{};
   uname(&machine);
-  int rank = 0;
-  const bool ranked = absl::SimpleAtoi(
-      FirstSet({"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}), &rank);
+  const std::optional<int> rank = FindRank();
   const std::string job =
       FirstSet({"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "TORCHELASTIC_RUN_ID"});
   // Ranks that meet at one port are one job, whatever wrappers lie between them and their launcher.
   const std::string meeting = FirstSet({"MASTER_PORT", "PMIX_NAMESPACE", "SLURM_STEP_ID"});
   return {.host = machine.nodename,
           .pid = getpid(),
-          .rank = ranked ? rank : 0,
-          .ranked = ranked,
+          .rank = rank.value_or(0),
+          .ranked = rank.has_value(),
           .job = job,
           .launch = meeting.empty()
                         ? absl::StrCat("child of ", getppid())

@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/diversion.h"
 #include "base/text.h"
 
 namespace gpumem {
@@ -26,6 +27,7 @@ constinit Mutex start_mutex;
 [[noreturn]] void Stop(std::string_view reason) {
   std::fflush(nullptr);
   Log(LineFile::StandardError(), LogLevel::kWarning).Warning(reason);
+  DrainDiversion();
   _exit(2);
 }
 

@@ -1,6 +1,7 @@
 #include "diagnosis/memory/memory_text.h"
 
 #include <algorithm>
+#include <functional>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -13,6 +14,7 @@ namespace {
 
 constexpr size_t kMostSites = 5;
 constexpr size_t kMostProcesses = 8;
+constexpr size_t kMostHolders = 10;
 constexpr size_t kMostInBrief = 3;
 // A share that is less than this part of the largest gets no row.
 constexpr int64_t kSmallestPart = 50;
@@ -69,6 +71,23 @@ std::string ProcessRows(const Occupancy& occupancy, const SourceView& source) {
   for (const OtherProcess& process : processes.subspan(shown)) rest += process.bytes;
   return rest == Bytes() ? text
                          : text + Row(6, rest, absl::StrCat(processes.size() - shown, " more"));
+}
+
+std::string HolderRows(std::vector<HolderShare> holders) {
+  if (holders.empty()) return "";
+  std::ranges::stable_sort(holders, std::greater(), &HolderShare::bytes);
+  const size_t shown = std::min(holders.size(), kMostHolders);
+  std::string text = "\n  The tensors are held by:";
+  std::string advice;
+  for (const HolderShare& share : std::span(holders).first(shown)) {
+    text += Row(2, share.bytes, Printable(share.holder));
+    const std::string line = "\n  " + Printable(share.advice);
+    if (!share.advice.empty() && advice.find(line) == std::string::npos) advice += line;
+  }
+  Bytes rest;
+  for (const HolderShare& share : std::span(holders).subspan(shown)) rest += share.bytes;
+  if (rest > Bytes()) text += Row(2, rest, absl::StrCat(holders.size() - shown, " more"));
+  return text + advice;
 }
 
 std::string_view WhatIsUnknown(Neighbours neighbours) {
@@ -136,7 +155,7 @@ std::string DescribeOccupancy(const Occupancy& occupancy, const SourceView& sour
       card.neighbours == Neighbours::kHidden && parts.unknown == Bytes()
           ? "\n  This container hides other processes."
           : "",
-      UnplacedNotes(card));
+      UnplacedNotes(card), HolderRows(occupancy.holders));
 }
 
 std::string DescribeForecast(const Forecast& forecast, const SourceView& source) {

@@ -1,9 +1,11 @@
 #include "simulator/driver/entry.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstdlib>
 #include <mutex>
 #include <new>
@@ -38,17 +40,26 @@ bool IsDriverFunction(std::string_view name) {
       DriverAbis(), [&](const DriverAbi& abi) { return name == abi.name || name == abi.symbol; });
 }
 
-// What GPUSIM_FAIL makes `symbol` return. Empty if the variable is malformed.
+// As a faulty driver may.
+[[noreturn]] void NeverReturn(std::string_view how) {
+  if (how == "crash") raise(SIGSEGV);
+  while (true) pause();
+}
+
+// What GPUSIM_FAIL makes `symbol` return, if it returns. Empty if the variable is malformed.
 std::optional<CUresult> InjectedResult(std::string_view symbol) {
   CUresult result = CUDA_SUCCESS;
   for (const std::string_view rule : Split(Environment("GPUSIM_FAIL"), ',')) {
     const auto fields = Split(rule, ':');
     if (fields.size() != 2 || !IsDriverFunction(fields[0])) return std::nullopt;
+    const bool applies = fields[0] == symbol || fields[0] == WithoutSuffix(symbol);
+    if (fields[1] == "crash" || fields[1] == "hang") {
+      if (applies) NeverReturn(fields[1]);
+      continue;
+    }
     const int code = ParseInt(fields[1]).value_or(0);
     if (code == 0 || FindErrorText(code) == nullptr) return std::nullopt;
-    if (fields[0] == symbol || fields[0] == WithoutSuffix(symbol)) {
-      result = static_cast<CUresult>(code);
-    }
+    if (applies) result = static_cast<CUresult>(code);
   }
   return result;
 }
