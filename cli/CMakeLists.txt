@@ -1,6 +1,9 @@
 add_executable(gpumem_cli child_process.cc failure.cc gate.cc installation.cc main.cc
   replay.cc replay_diagnosis.cc run.cc scratch_folder.cc signal_witness.cc simulate.cc terminal.cc)
 include(report/sources.cmake)
+include(doctor/sources.cmake)
+target_sources(gpumem_cli PRIVATE find_python.cc kernel.cc)
+gpumem_embed_text(gpumem_cli install_kernel.py kInstallKernelScript)
 set_target_properties(gpumem_cli PROPERTIES OUTPUT_NAME gpumem)
 target_link_libraries(gpumem_cli PRIVATE
   gpumem_monitor gpumem_trace_replay gpusim_machine CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -7,8 +7,10 @@
 #include <cstdio>
 
 #include "base/text.h"
+#include "cli/doctor/doctor.h"
 #include "cli/failure.h"
 #include "cli/installation.h"
+#include "cli/kernel.h"
 #include "cli/replay.h"
 #include "cli/report/command.h"
 #include "cli/run.h"
@@ -18,11 +20,13 @@
 namespace gpumem::cli {
 namespace {
 
-constexpr const char* kExamples = R"(Examples:
+constexpr const char* kExamples = R"(Each subcommand has a --help of its own. Examples:
+  gpumem doctor
   gpumem run -- python train.py
   gpumem simulate --memory 24GiB -- python train.py
   gpumem report reports/ --html job.html
   gpumem replay snapshot.pickle
+  gpumem kernel install
   LD_PRELOAD=$(gpumem path) python train.py)";
 
 constexpr const char* kRunExamples = R"(The command follows --. Examples:
@@ -52,6 +56,16 @@ Of several runs, the last is shown and all are judged, unless --run chooses. Exa
   gpumem run --report reports/ -- torchrun --nproc-per-node 8 train.py
   gpumem report reports/ --html job.html
   gpumem report reports/ --fail-on leak,oom --max-peak 90%)";
+
+constexpr const char* kDoctorExamples =
+    R"(The status is 1 if a check fails, and otherwise 4 if there is no GPU. Examples:
+  gpumem doctor
+  gpumem doctor --python .venv/bin/python --json)";
+
+constexpr const char* kKernelExamples =
+    R"(The kernel's Python needs ipykernel. Another kernel of the same name is left alone. Examples:
+  gpumem kernel install
+  gpumem kernel install --sys-prefix --name gpumem-shared --policy release-idle --limit 50%)";
 
 void AddSettings(CLI::App& command, Job& job) {
   for (const SettingSpec& spec : SettingSpecs()) {
@@ -122,6 +136,34 @@ void AddReport(CLI::App& command, ReportRequest& request) {
   command.add_option("--run", request.run, "Which of several runs")->type_name("N|last|all");
 }
 
+void AddPython(CLI::App& command, std::string& python) {
+  command.add_option("--python", python, "The interpreter (default: python or python3, on PATH)")
+      ->type_name("PYTHON");
+}
+
+void AddDoctor(CLI::App& command, DoctorRequest& request) {
+  constexpr int kLongestTimeout = 3600;
+  AddPython(command, request.python);
+  command.add_option("--timeout", request.timeout_seconds, "For each check (default: 60)")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(1, kLongestTimeout).description(""));
+  command.add_flag("--json", request.json, "Print a JSON object for each check");
+}
+
+void AddKernelInstall(CLI::App& command, KernelRequest& request) {
+  AddPython(command, request.python);
+  command.add_option("--name", request.name, "Its name (default: gpumem)")->type_name("NAME");
+  command.add_option("--display-name", request.display_name, "Its name in Jupyter's menus")
+      ->type_name("TEXT");
+  CLI::Option* user = command.add_flag("--user")->description("Install it for you alone (default)");
+  CLI::Option* sys_prefix =
+      command.add_flag("--sys-prefix", request.sys_prefix, "Install it in PYTHON's environment")
+          ->excludes(user);
+  command.add_option("--prefix", request.prefix, "Install it in FOLDER/share/jupyter")
+      ->type_name("FOLDER")
+      ->excludes(user, sys_prefix);
+}
+
 int PrintPath() {
   const absl::StatusOr<std::string> library = FindLibrary();
   if (!library.ok()) return Fail(library.status());
@@ -146,6 +188,8 @@ int Main(int argc, char** argv) {
   Simulation simulation;
   ReplayRequest replay_request;
   ReportRequest report_request;
+  DoctorRequest doctor_request;
+  KernelRequest kernel_request;
 
   CLI::App app("A GPU memory allocator that finds leaks, for unmodified CUDA programs.", "gpumem");
   app.option_defaults()->take_last();
@@ -155,6 +199,9 @@ int Main(int argc, char** argv) {
   CLI::App& simulate = *app.add_subcommand("simulate", "The same, on simulated GPUs");
   CLI::App& report = *app.add_subcommand("report", "Summarise a job, in text or as a page");
   CLI::App& replay = *app.add_subcommand("replay", "Run an allocation trace through the arena");
+  CLI::App& doctor = *app.add_subcommand("doctor", "Check this machine's GPUs and frameworks");
+  CLI::App& kernel = *app.add_subcommand("kernel", "Use the library in Jupyter");
+  CLI::App& install = *kernel.add_subcommand("install", "Add a kernel that runs under the library");
   CLI::App& path = *app.add_subcommand("path", "Print the library's path, for LD_PRELOAD");
   AddSettings(*run.footer(kRunExamples), job);
   AddSimulation(*simulate.footer(kSimulateExamples), simulation);
@@ -164,6 +211,10 @@ int Main(int argc, char** argv) {
   AddReport(*report.footer(kReportExamples), report_request);
   AddGate(report, gate_flags);
   AddReplay(*replay.footer(kReplayExamples), replay_request);
+  AddDoctor(*doctor.footer(kDoctorExamples), doctor_request);
+  kernel.footer(kKernelExamples);
+  AddKernelInstall(*install.footer(kKernelExamples), kernel_request);
+  AddSettings(install, job);
   path.footer("Example:\n  LD_PRELOAD=$(gpumem path) python train.py");
 
   try {
@@ -180,17 +231,20 @@ int Main(int argc, char** argv) {
     return BadUsage("unexpected '" + extras[0] + "'" +
                     (looks_like_command ? "; put -- before the command" : ""));
   }
-  if (path.parsed()) return job.command.empty() ? PrintPath() : BadUsage("path takes no command");
-  if (replay.parsed()) {
-    return job.command.empty() ? RunReplay(replay_request) : BadUsage("replay takes no command");
+  if (app.get_subcommands().empty()) {
+    return BadUsage("choose one of run, simulate, report, replay, doctor, kernel and path");
   }
+  if (!runs_command && !job.command.empty()) {
+    return BadUsage(app.get_subcommands().front()->get_name() + " takes no command");
+  }
+  if (path.parsed()) return PrintPath();
+  if (replay.parsed()) return RunReplay(replay_request);
+  if (doctor.parsed()) return RunDoctor(doctor_request);
+  if (install.parsed()) return Fail(InstallKernel(kernel_request, job));
+  if (kernel.parsed()) return BadUsage("say `gpumem kernel install`");
   const absl::StatusOr<Gate> gate = Gate::Parse(gate_flags);
   if (!gate.ok()) return Fail(gate.status());
-  if (report.parsed()) {
-    return job.command.empty() ? RunReport(report_request, *gate)
-                               : BadUsage("report takes no command");
-  }
-  if (!runs_command) return BadUsage("choose one of run, simulate, report, replay and path");
+  if (report.parsed()) return RunReport(report_request, *gate);
   if (job.command.empty()) return BadUsage("give the command to run after --");
   job.gate = *gate;
 

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+
+#include "cli/doctor/check.h"
+#include "cli/doctor/examination.h"
+
+namespace gpumem::cli {
+
+// Checks the GPUs from `first` on, and the driver too if that is 0. It loads the driver, so it is
+// for an Examination's child.
+void CheckGpus(const Notepad& notepad, int first);
+
+// The GPU that a result of CheckGpus is about, if any.
+std::optional<int> GpuOf(const Checked& checked);
+
+}  // namespace gpumem::cli
