@@ -124,6 +124,9 @@ std::optional<Imbalance> FindImbalance(const Roster& roster, int64_t steps,
         absl::StrCat(roster.Name(*imbalance.emptiest), " peaks ", Format(median - least), " (",
                      Percent(median - least, median), ") below the median of ", Format(median));
   }
+  if (std::ranges::any_of(sorted, [](const Gpu* gpu) { return !gpu->usage->summarised; })) {
+    imbalance.text += " (as far as was reported)";
+  }
   return imbalance;
 }
 

@@ -92,7 +92,7 @@ void EventReader::ReadEvent(const Fields& event) {
   } else if (kind == "summary") {
     ReadSummary(event);
   } else if (kind == "fit") {
-    fits_.push_back({TimeOf(event),
+    fits_.push_back({TimeOf(event), event.Integer("pid"),
                      event.Has("fits") ? std::optional(event.Flag("fits")) : std::nullopt,
                      event.SizeOrZero("needed_bytes"), std::string(event.TextOrEmpty("verdict"))});
   } else if (!event.Has("run_id") || !event.Has("pid") || !event.Has("rank")) {

@@ -137,6 +137,7 @@ struct Process {
 // The answer of `gpumem simulate`.
 struct FitEvent {
   int64_t time = 0;
+  int pid = 0;  // Of its fullest process.
   std::optional<bool> fits;
   Bytes needed;
   std::string verdict;

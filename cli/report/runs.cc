@@ -64,10 +64,13 @@ std::vector<Run> SplitIntoRuns(std::span<const Process> processes, std::span<con
   std::ranges::for_each(runs, SortByRank);
 
   for (const FitEvent& fit : fits) {
-    const auto later = std::ranges::upper_bound(runs, fit.time, {}, &Run::start);
-    if (later == runs.begin()) continue;
-    std::optional<FitEvent>& known = std::prev(later)->fit;
-    if (!known || fit.time < known->time) known = fit;
+    const auto is_its_process = [&](const Process* process) {
+      return process->id.pid == fit.pid && process->id.start <= fit.time;
+    };
+    const auto run = std::find_if(runs.rbegin(), runs.rend(), [&](const Run& it) {
+      return std::ranges::any_of(it.processes, is_its_process);
+    });
+    if (run != runs.rend()) run->fit = fit;
   }
   return runs;
 }

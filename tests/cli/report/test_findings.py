@@ -68,6 +68,7 @@ def test_a_failure_outranks_the_rest_and_names_the_first_rank():
     assert "3 GiB  process 9 (python eval.py)" in text
     assert "Ranks 0-1, 4 left no summary" in text
     assert "at least 12 GiB live" in text
+    assert "(as far as was reported)" in text
     assert "nothing from rank 3" in text
 
 
@@ -83,6 +84,7 @@ def test_a_failure_outranks_the_rest_and_names_the_first_rank():
         (Process().steps(8), ["unfinished"]),
         (Process(), ["unfinished"]),
         (healthy().add("fit", fits=False, needed_bytes=20 * GIB), ["does_not_fit"]),
+        (healthy().add("fit", fits=False, needed_bytes=20 * GIB, pid=1), ["healthy"]),
         (healthy().add("fit", fits=True, needed_bytes=5 * GIB), ["healthy", "dry_run"]),
     ],
 )
