@@ -9,7 +9,7 @@ set(generated "${CMAKE_CURRENT_BINARY_DIR}/generated")
 file(MAKE_DIRECTORY "${generated}")
 
 add_library(gpusim_machine STATIC
-  common/text.cc machine/card.cc machine/machine.cc machine/stats_json.cc)
+  common/text.cc machine/card.cc machine/machine.cc machine/shares.cc machine/stats_json.cc)
 target_compile_definitions(gpusim_machine PRIVATE GPUSIM_HEADERS_VERSION=${GPUMEM_CUDA_VERSION})
 target_link_libraries(gpusim_machine PUBLIC Threads::Threads)
 
@@ -136,7 +136,7 @@ gpusim_add_stand_in(cudart SOVERSION 13 ALSO_12 VERSIONED TWINS
   HEADERS cuda_runtime_api.h NEEDS crt/host_defines.h PREFIX cuda STATUS cudaError_t
   LIBRARIES gpusim_client
   SOURCES runtime/devices.cc runtime/errors.cc runtime/kernels.cc runtime/memory.cc
-    runtime/object_collectives.cc runtime/streams.cc runtime/transfers.cc
+    runtime/object_collectives.cc runtime/sharing.cc runtime/streams.cc runtime/transfers.cc
     "${generated}/runtime_tables.cc"
   SOURCES_12 runtime/cuda12.cc SOURCES_13 runtime/cuda13.cc)
 if(TARGET gpusim_cudart)

@@ -43,6 +43,11 @@
   X(cuMemHostUnregister, 4000)                         \
   X(cuMemHostGetDevicePointer, 3020)                   \
   X(cuPointerGetAttributes, 7000)                      \
+  X(cuIpcGetMemHandle, 4010)                           \
+  X(cuIpcOpenMemHandle, 11000)                         \
+  X(cuIpcCloseMemHandle, 4010)                         \
+  X(cuIpcGetEventHandle, 4010)                         \
+  X(cuIpcOpenEventHandle, 4010)                        \
   STREAM(cuMemAllocAsync, 11020)                       \
   STREAM(cuMemAllocFromPoolAsync, 11020)               \
   STREAM(cuMemFreeAsync, 11020)                        \

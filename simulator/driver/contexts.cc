@@ -22,6 +22,7 @@ void TearDown(Model& model, Context& context) {
   if (!context.is_alive()) return;
   context.all_work.Finish();
   model.captures.Abandon(context);
+  model.legacy_ipc.CloseAllOf(context);
   model.allocations.FreeAllOf(context);
   model.modules.RemoveIf([&](const Module& module) { return module.context == &context; });
   model.contexts.Deactivate(context);

@@ -20,9 +20,10 @@ namespace gpusim {
 namespace {
 
 constexpr auto kVirtualMemoryCalls = std::to_array<std::string_view>(
-    {"cuMemAddressFree", "cuMemAddressReserve", "cuMemCreate", "cuMemGetAccess",
-     "cuMemGetAllocationGranularity", "cuMemGetAllocationPropertiesFromHandle", "cuMemMap",
-     "cuMemRelease", "cuMemRetainAllocationHandle", "cuMemSetAccess", "cuMemUnmap"});
+    {"cuMemAddressFree", "cuMemAddressReserve", "cuMemCreate", "cuMemExportToShareableHandle",
+     "cuMemGetAccess", "cuMemGetAllocationGranularity", "cuMemGetAllocationPropertiesFromHandle",
+     "cuMemImportFromShareableHandle", "cuMemMap", "cuMemRelease", "cuMemRetainAllocationHandle",
+     "cuMemSetAccess", "cuMemUnmap"});
 
 // The model is never destroyed, because programs call the driver from their exit handlers.
 constinit std::atomic<Model*> the_model = nullptr;
@@ -78,6 +79,7 @@ CUresult FailToStart(CUresult result, std::string_view reason) {
 void MarkForkedChild() {
   is_forked_child = true;
   Memory::CloseDeviceFile();
+  Machine::Current()->CloseSharedFile();
 }
 
 CUresult Start() {

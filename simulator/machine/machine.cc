@@ -50,27 +50,24 @@ struct Machine::Shared {
   int slots_in_use;  // All later slots are vacant.
   std::array<Slot, kMaxProcesses> slots;
   std::array<Counter, kMaxCallNames> calls;
+  ShareTable shares;
 };
 
-class Machine::Lock {
- public:
-  explicit Lock(Shared* shared) : mutex_(&shared->mutex) {
-    if (pthread_mutex_lock(mutex_) == EOWNERDEAD) pthread_mutex_consistent(mutex_);
-  }
-  Lock(const Lock&) = delete;
-  Lock& operator=(const Lock&) = delete;
-  ~Lock() { pthread_mutex_unlock(mutex_); }
+Machine::Lock::Lock(Shared* shared) : shared_(shared) {
+  if (pthread_mutex_lock(&shared->mutex) == EOWNERDEAD) pthread_mutex_consistent(&shared->mutex);
+}
 
- private:
-  pthread_mutex_t* mutex_;
-};
+Machine::Lock::~Lock() { pthread_mutex_unlock(&shared_->mutex); }
 
-std::unique_ptr<Machine> Machine::Map(int file) {
+Machine::Machine(int file, Shared* shared, const std::string& path)
+    : file_(file), shared_(shared), shares_(shared->shares, path) {}
+
+std::unique_ptr<Machine> Machine::Map(int file, const std::string& path) {
   struct stat status = {};
   if (fstat(file, &status) == 0 && status.st_size == sizeof(Shared)) {
     void* shared = mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (shared != MAP_FAILED) {
-      return std::unique_ptr<Machine>(new Machine(file, static_cast<Shared*>(shared)));
+      return std::unique_ptr<Machine>(new Machine(file, static_cast<Shared*>(shared), path));
     }
   }
   close(file);
@@ -78,6 +75,7 @@ std::unique_ptr<Machine> Machine::Map(int file) {
 }
 
 std::unique_ptr<Machine> Machine::Create(const std::string& path, const MachineConfig& config) {
+  if (!Shares::CreateFile(path)) return nullptr;
   const int file = open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (file < 0) return nullptr;
   // Allocating now turns a full disk into an error here, not a SIGBUS in the job.
@@ -86,7 +84,7 @@ std::unique_ptr<Machine> Machine::Create(const std::string& path, const MachineC
     errno = error;
     return nullptr;
   }
-  auto machine = Map(file);
+  auto machine = Map(file, path);
   if (!machine) return nullptr;
 
   machine->shared_->config = config;
@@ -103,7 +101,7 @@ Machine* Machine::Current() {
   static Machine* const current = []() -> Machine* {
     const char* path = std::getenv(kMachineVariable);
     const int file = path == nullptr ? -1 : open(path, O_RDWR | O_CLOEXEC);
-    return file < 0 ? nullptr : Map(file).release();
+    return file < 0 ? nullptr : Map(file, path).release();
   }();
   return current;
 }
@@ -136,13 +134,15 @@ void Machine::ForgetDeadProcesses() {
     // Unlike F_GETLK, this also sees the lock that another library of this process holds.
     struct flock probe = ByteLock(slot);
     if (fcntl(file_, F_OFD_GETLK, &probe) == 0 && probe.l_type == F_UNLCK) {
+      shares_.ForgetMaker(slot);
       shared_->slots[slot] = {};
     }
   }
+  shares_.Sweep();
 }
 
 uint64_t Machine::Total(int device, Purpose purpose) const {
-  uint64_t total = 0;
+  uint64_t total = purpose == Purpose::kMemory ? shares_.Charged(device) : 0;
   for (int slot = 0; slot < shared_->slots_in_use; ++slot) {
     total += shared_->slots[slot].held(device, purpose);
   }
@@ -188,14 +188,21 @@ void Machine::Give(int device, Purpose purpose, uint64_t bytes) {
   shared_->slots[slot_].held(device, purpose) -= bytes;
 }
 
+std::optional<Share> Machine::MakeShare(int device, uint64_t size, uint64_t charged) {
+  const Lock lock(shared_);
+  const std::optional<Share> share = shares_.Make(slot_, device, size, charged);
+  if (share) shared_->slots[slot_].held(device, Purpose::kMemory) -= charged;
+  return share;
+}
+
 std::vector<ProcessUsage> Machine::Processes(int device) {
   const Lock lock(shared_);
   ForgetDeadProcesses();
   std::vector<ProcessUsage> processes;
   for (int index = 0; index < shared_->slots_in_use; ++index) {
     Slot& slot = shared_->slots[index];
-    const uint64_t bytes =
-        slot.held(device, Purpose::kMemory) + slot.held(device, Purpose::kContext);
+    const uint64_t bytes = slot.held(device, Purpose::kMemory) +
+                           slot.held(device, Purpose::kContext) + shares_.Charged(device, index);
     if (bytes > 0) processes.push_back({slot.pid, bytes});
   }
   return processes;

@@ -9,9 +9,12 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "simulator/machine/shares.h"
 
 namespace gpusim {
 
@@ -107,6 +110,18 @@ class Machine {
   bool Take(int device, Purpose purpose, uint64_t bytes);
   void Give(int device, Purpose purpose, uint64_t bytes);
 
+  // Turns `charged` bytes that this process has taken into a share's. Empty on failure.
+  std::optional<Share> MakeShare(int device, uint64_t size, uint64_t charged);
+  // Gives `use(Shares&)`'s result, under the lock and with the dead forgotten.
+  template <typename Use>
+  auto WithShares(Use use) {
+    const Lock lock(shared_);
+    ForgetDeadProcesses();
+    return use(shares_);
+  }
+  int shared_file() { return shares_.file(); }
+  void CloseSharedFile() { shares_.CloseFile(); }
+
   std::vector<ProcessUsage> Processes(int device);
   uint64_t UsedBytes(int device);
 
@@ -123,10 +138,19 @@ class Machine {
 
  private:
   struct Shared;
-  class Lock;
+  class Lock {
+   public:
+    explicit Lock(Shared* shared);
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock();
 
-  static std::unique_ptr<Machine> Map(int file);
-  Machine(int file, Shared* shared) : file_(file), shared_(shared) {}
+   private:
+    Shared* shared_;
+  };
+
+  static std::unique_ptr<Machine> Map(int file, const std::string& path);
+  Machine(int file, Shared* shared, const std::string& path);
 
   // These need the lock.
   void ForgetDeadProcesses();
@@ -136,6 +160,7 @@ class Machine {
 
   int file_;
   Shared* shared_;
+  Shares shares_;
   int slot_ = -1;
 };
 

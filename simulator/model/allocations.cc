@@ -1,19 +1,27 @@
 #include "simulator/model/allocations.h"
 
+#include <cinttypes>
 #include <utility>
 #include <vector>
 
+#include "simulator/common/text.h"
 #include "simulator/model/checker.h"
 #include "simulator/model/refusal.h"
 
 namespace gpusim {
+
+namespace {
+
+bool IsPacked(uint64_t size) { return size <= kGranularity / 2; }
+
+}  // namespace
 
 void Allocations::Charge(const Context& context, uint64_t size, int sign) {
   Account& account =
       accounts_.try_emplace(&context, Account{devices_.Take(context.device, 0)}).first->second;
   uint64_t small_bytes = account.small_bytes;
   uint64_t large_bytes = account.large_bytes;
-  if (size <= kGranularity / 2) {
+  if (IsPacked(size)) {
     small_bytes += sign * RoundUp(size, kAlignment);
   } else {
     large_bytes += sign * RoundUp(size, kGranularity);
@@ -62,6 +70,19 @@ Context* Allocations::Owner(uint64_t base) const {
   return owner == owners_.end() ? nullptr : owner->second;
 }
 
+Share Allocations::MakeShareable(uint64_t base) {
+  const Context& owner = Deref(Owner(base));
+  const Region& region = *space_.Find(base);
+  Require(region.kind == RegionKind::kAllocation);
+  if (const Share* share = region.memory->share()) return *share;
+  Account& account = accounts_.at(&owner);
+  const Share share = account.lease.MakeShare(
+      region.size(), IsPacked(region.size()) ? 0 : RoundUp(region.size(), kGranularity));
+  account.large_bytes -= share.charged;
+  region.memory->MoveTo(devices_.machine(), share);
+  return share;
+}
+
 void Allocations::WaitAndFree(uint64_t base) {
   const Context& owner = Deref(Owner(base));
   owner.all_work.Finish();
@@ -73,7 +94,12 @@ void Allocations::WaitAndFree(uint64_t base) {
 void Allocations::Free(uint64_t base) {
   const Region& region = *space_.Find(base);
   if (region.kind == RegionKind::kAllocation) {
-    Charge(*Owner(base), region.size(), -1);
+    const Share* share = region.memory->share();
+    if (share != nullptr && devices_.machine().WithShares(
+                                [&](Shares& shares) { return shares.IsHeldElsewhere(*share); })) {
+      ReportViolation(Format("free at %#" PRIx64 " while another process has it open", base));
+    }
+    if (share == nullptr || IsPacked(region.size())) Charge(*Owner(base), region.size(), -1);
     space_.Free(base, region.size());
   }
   space_.Remove(base);

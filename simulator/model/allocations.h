@@ -24,6 +24,10 @@ class Allocations {
   // Null unless one of these allocations starts at `base`.
   Context* Owner(uint64_t base) const;
 
+  // Refuses anything but the start of one of Allocate's. A small one stays in its context's
+  // account.
+  Share MakeShareable(uint64_t base);
+
   // Waits, as programs expect of cudaFree, for the work of the owner and of its peers.
   void WaitAndFree(uint64_t base);
   // For a free that has been ordered in a stream.

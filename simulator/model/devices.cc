@@ -68,12 +68,25 @@ bool Lease::TryResize(uint64_t bytes) {
 
 void Lease::Resize(uint64_t bytes) { Require(TryResize(bytes), CUDA_ERROR_OUT_OF_MEMORY); }
 
+Share Lease::MakeShare(uint64_t size, uint64_t charged) {
+  const std::optional<Share> share = machine_->MakeShare(card_, size, charged);
+  if (!share) Refuse(CUDA_ERROR_OPERATING_SYSTEM);
+  bytes_ -= charged;
+  return *share;
+}
+
 Devices::Devices(Machine& machine)
     : machine_(machine), cards_(VisibleCards(machine.config().device_count)) {}
 
 int Devices::Checked(int device) const {
   Require(device >= 0 && device < count(), CUDA_ERROR_INVALID_DEVICE);
   return device;
+}
+
+int Devices::OrdinalOf(int card) const {
+  const auto found = std::ranges::find(cards_, card);
+  if (found == cards_.end()) RefuseUnmodelled("importing the memory of a hidden device");
+  return static_cast<int>(found - cards_.begin());
 }
 
 Lease Devices::Take(int device, uint64_t bytes, Purpose purpose) const {

@@ -29,6 +29,8 @@ class Lease {
   uint64_t bytes() const { return bytes_; }
   bool TryResize(uint64_t bytes);
   void Resize(uint64_t bytes);  // Refuses with OUT_OF_MEMORY.
+  // Hands `charged` of its bytes over to a new share of `size`.
+  Share MakeShare(uint64_t size, uint64_t charged);
 
  private:
   Machine* machine_;
@@ -49,6 +51,8 @@ class Devices {
   int Checked(int device) const;
   int Card(int device) const { return cards_[Checked(device)]; }  // Its number on the machine.
   Lease Take(int device, uint64_t bytes, Purpose purpose = Purpose::kMemory) const;
+  // Refuses a card that CUDA_VISIBLE_DEVICES hides.
+  int OrdinalOf(int card) const;
 
  private:
   Machine& machine_;

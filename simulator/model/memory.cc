@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -19,6 +20,11 @@ namespace {
 int device_file = -1;
 uint64_t next_file_offset = 0;
 
+std::map<uint64_t, Memory*>& SharedMemories() {
+  static auto* const by_id = new std::map<uint64_t, Memory*>;
+  return *by_id;
+}
+
 uint64_t WholePages(uint64_t size) {
   static const auto page_size = static_cast<uint64_t>(getpagesize());
   return RoundUp(size, page_size);
@@ -29,6 +35,21 @@ uint64_t WholePages(uint64_t size) {
   Say(Format("cannot %s simulated device memory: %s", action,
              errno == EFAULT ? "a copy was given a bad host pointer" : std::strerror(errno)));
   std::abort();
+}
+
+void WriteAll(int file, uint64_t offset, const std::byte* from, uint64_t size) {
+  for (uint64_t done = 0; done < size;) {
+    const ssize_t count = pwrite(file, from + done, size - done, static_cast<off_t>(offset + done));
+    if (count < 0 && errno != EINTR) Fail("write");
+    if (count > 0) done += count;
+  }
+}
+
+void PunchHole(int file, uint64_t offset, uint64_t size) {
+  while (fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+                   static_cast<off_t>(size)) != 0) {
+    if (errno != EINTR) Fail("clear");
+  }
 }
 
 }  // namespace
@@ -57,6 +78,39 @@ std::shared_ptr<Memory> Memory::Borrowed(void* bytes, uint64_t size) {
   return memory;
 }
 
+std::shared_ptr<Memory> Memory::OfShare(Machine& machine, uint64_t id) {
+  if (const auto known = SharedMemories().find(id); known != SharedMemories().end()) {
+    return known->second->shared_from_this();
+  }
+  const auto share = machine.WithShares([&](Shares& shares) { return shares.Hold(id); });
+  if (!share) Refuse(CUDA_ERROR_INVALID_VALUE);
+  std::shared_ptr<Memory> memory(new Memory(share->size));
+  memory->Adopt(machine, *share);
+  return memory;
+}
+
+void Memory::MoveTo(Machine& machine, const Share& share) {
+  std::vector<std::byte> buffer(size_t{256} << 10);
+  for (uint64_t offset = 0; offset < size_; offset += buffer.size()) {
+    const uint64_t count = std::min<uint64_t>(buffer.size(), size_ - offset);
+    if (IsBlank(offset, count)) continue;
+    Read(offset, buffer.data(), count);
+    WriteAll(machine.shared_file(), share.offset + offset, buffer.data(), count);
+  }
+  if (written_) PunchHole(device_file, file_offset_, WholePages(size_));
+  Adopt(machine, share);
+}
+
+void Memory::Adopt(Machine& machine, const Share& share) {
+  machine_ = &machine;
+  share_ = share;
+  file_offset_ = share.offset;
+  written_ = true;  // Another process may write at any time.
+  SharedMemories().emplace(share.id, this);
+}
+
+int Memory::file() const { return share_ ? machine_->shared_file() : device_file; }
+
 void Memory::CloseDeviceFile() {
   if (device_file >= 0) close(device_file);
   device_file = -1;
@@ -64,7 +118,12 @@ void Memory::CloseDeviceFile() {
 
 Memory::~Memory() {
   if (owns_host_) munmap(host_, size_);
-  if (written_) Clear(0, WholePages(size_));
+  if (share_) {
+    SharedMemories().erase(share_->id);
+    machine_->WithShares([share = *share_](Shares& shares) { shares.Drop(share); });
+  } else if (written_) {
+    PunchHole(device_file, file_offset_, WholePages(size_));
+  }
 }
 
 void Memory::Read(uint64_t offset, std::byte* to, uint64_t size) const {
@@ -74,8 +133,8 @@ void Memory::Read(uint64_t offset, std::byte* to, uint64_t size) const {
   }
   uint64_t done = 0;
   while (written_ && done < size) {
-    const ssize_t count = pread(device_file, to + done, size - done,
-                                static_cast<off_t>(file_offset_ + offset + done));
+    const ssize_t count =
+        pread(file(), to + done, size - done, static_cast<off_t>(file_offset_ + offset + done));
     if (count == 0) break;  // The file ends at the last byte that was written.
     if (count < 0 && errno != EINTR) Fail("read");
     if (count > 0) done += count;
@@ -91,12 +150,7 @@ void Memory::Write(uint64_t offset, const std::byte* from, uint64_t size) {
   written_ = true;
   ForgetScalars(offset, size);
   if (size <= kScalarSize) scalars_.emplace(offset, size);
-  for (uint64_t done = 0; done < size;) {
-    const ssize_t count = pwrite(device_file, from + done, size - done,
-                                 static_cast<off_t>(file_offset_ + offset + done));
-    if (count < 0 && errno != EINTR) Fail("write");
-    if (count > 0) done += count;
-  }
+  WriteAll(file(), file_offset_ + offset, from, size);
 }
 
 void Memory::Clear(uint64_t offset, uint64_t size) {
@@ -105,11 +159,7 @@ void Memory::Clear(uint64_t offset, uint64_t size) {
     return;
   }
   ForgetScalars(offset, size);
-  while (written_ &&
-         fallocate(device_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                   static_cast<off_t>(file_offset_ + offset), static_cast<off_t>(size)) != 0) {
-    if (errno != EINTR) Fail("clear");
-  }
+  if (written_) PunchHole(file(), file_offset_ + offset, size);
 }
 
 void Memory::ForgetScalars(uint64_t offset, uint64_t size) {
@@ -125,7 +175,7 @@ bool Memory::IsBlank(uint64_t offset, uint64_t size) const {
   if (host_ != nullptr) return false;
   if (!written_) return true;
   const auto begin = static_cast<off_t>(file_offset_ + offset);
-  const off_t data = lseek(device_file, begin, SEEK_DATA);
+  const off_t data = lseek(file(), begin, SEEK_DATA);
   return data < 0 ? errno == ENXIO : data >= begin + static_cast<off_t>(size);
 }
 

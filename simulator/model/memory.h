@@ -6,8 +6,10 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "simulator/machine/machine.h"
 #include "simulator/model/clock.h"
 
 namespace gpusim {
@@ -29,13 +31,15 @@ struct PendingAccess {
 //
 // Device memory is a range of one sparse shared-memory file, reached with pread and pwrite. So a
 // process needs one descriptor and no kernel mapping however many handles it has, and reading does
-// not commit host memory.
-class Memory {
+// not commit host memory. At its first export it moves to the machine's file; see shares.h.
+class Memory : public std::enable_shared_from_this<Memory> {
  public:
   static std::shared_ptr<Memory> OnDevice(uint64_t size);
   static std::shared_ptr<Memory> OnHost(uint64_t size);
   // The program's own bytes, which it keeps alive.
   static std::shared_ptr<Memory> Borrowed(void* bytes, uint64_t size);
+  // The same object for as long as the process has it. Refuses a share that is gone.
+  static std::shared_ptr<Memory> OfShare(Machine& machine, uint64_t id);
 
   // A forked child must call this, or it would keep its parent's device memory committed.
   static void CloseDeviceFile();
@@ -47,6 +51,11 @@ class Memory {
   uint64_t size() const { return size_; }
   // Null for device memory, which the host cannot address.
   std::byte* host() const { return host_; }
+
+  // Null until it is exported.
+  const Share* share() const { return share_ ? &*share_ : nullptr; }
+  // Moves device memory into a new share, and takes over the process's reference to that.
+  void MoveTo(Machine& machine, const Share& share);
 
   void Read(uint64_t offset, std::byte* to, uint64_t size) const;
   void Write(uint64_t offset, const std::byte* from, uint64_t size);
@@ -62,12 +71,16 @@ class Memory {
  private:
   explicit Memory(uint64_t size) : size_(size) {}
 
+  int file() const;
+  void Adopt(Machine& machine, const Share& share);
   void ForgetScalars(uint64_t offset, uint64_t size);
 
   uint64_t size_;
   std::byte* host_ = nullptr;
   bool owns_host_ = false;
   uint64_t file_offset_ = 0;
+  Machine* machine_ = nullptr;  // Set with share_.
+  std::optional<Share> share_;
   bool written_ = false;
   std::map<uint64_t, uint64_t> scalars_;  // Offset to size.
   std::vector<PendingAccess> pending_;

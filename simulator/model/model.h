@@ -10,6 +10,7 @@
 #include "simulator/model/devices.h"
 #include "simulator/model/graphs.h"
 #include "simulator/model/handle_table.h"
+#include "simulator/model/legacy_ipc.h"
 #include "simulator/model/module.h"
 #include "simulator/model/operators.h"
 #include "simulator/model/pools.h"
@@ -29,6 +30,7 @@ struct Model {
   Graphs graphs;
   Captures captures{graphs};
   Allocations allocations{devices, space};
+  LegacyIpc legacy_ipc{devices, space, allocations};
   Pools pools{devices, space, scheduler};
   VirtualMemory virtual_memory{devices, space};
   Transfers transfers{space, scheduler};

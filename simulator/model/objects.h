@@ -68,6 +68,7 @@ struct Stream {
 struct Event {
   Context* context = nullptr;
   unsigned flags = CU_EVENT_DEFAULT;
+  bool is_shared = false;  // With another process. See legacy_ipc.h.
   std::optional<std::chrono::steady_clock::time_point> recorded_at;
   Clock clock;
   int polls = 0;  // Queries since it was recorded.

@@ -59,6 +59,7 @@ void OrderAfter(Stream& stream, const Clock& clock) {
 
 void RecordEvent(Event& event, const Clock& clock) {
   event.clock = clock;
+  if (event.is_shared) event.clock.Finish();
   event.polls = 0;
   event.capture.reset();
   // Reading the time is the dearest part of an untimed record.

@@ -104,6 +104,35 @@ const CUmemAllocationProp& VirtualMemory::Properties(Handle handle) const {
   return Referenced(handle)->properties;
 }
 
+int VirtualMemory::Export(Handle handle) {
+  Physical& physical = *Referenced(handle);
+  Require(physical.properties.requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+  Memory& memory = *physical.memory;
+  Machine& machine = devices_.machine();
+  if (memory.share() == nullptr) {
+    memory.MoveTo(machine, physical.lease.MakeShare(memory.size(), memory.size()));
+  }
+  const int descriptor =
+      machine.WithShares([&](Shares& shares) { return shares.Export(*memory.share()); });
+  Require(descriptor >= 0, CUDA_ERROR_OPERATING_SYSTEM);
+  return descriptor;
+}
+
+VirtualMemory::Handle VirtualMemory::Import(int descriptor) {
+  Machine& machine = devices_.machine();
+  const std::shared_ptr<Memory> memory = Memory::OfShare(
+      machine, machine.WithShares([&](Shares& shares) { return shares.IdOf(descriptor); }));
+  const int device = devices_.OrdinalOf(memory->share()->card);
+  const CUmemAllocationProp properties = {
+      .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+      .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+      .location = {CU_MEM_LOCATION_TYPE_DEVICE, {device}}};
+  const Handle handle = ++last_handle_;
+  referenced_.emplace(handle, std::make_shared<Physical>(
+                                  Physical{handle, properties, devices_.Take(device, 0), memory}));
+  return handle;
+}
+
 void VirtualMemory::RequireReserved(uint64_t base, uint64_t size) const {
   const auto& [first, length] = Deref(space_.FindReservation(base));
   Require(size > 0 && size <= first + length - base);

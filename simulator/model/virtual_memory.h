@@ -39,6 +39,10 @@ class VirtualMemory {
     return mapped_.at(MappingAround(address).base)->properties;
   }
 
+  // These give and take a POSIX descriptor, which stays the caller's to close.
+  int Export(Handle handle);
+  Handle Import(int descriptor);
+
   void Map(uint64_t base, uint64_t size, Handle handle);
   void SetAccess(uint64_t base, uint64_t size, std::span<const CUmemAccessDesc> list);
   int GetAccess(uint64_t address, int device);

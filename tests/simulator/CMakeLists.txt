@@ -4,8 +4,9 @@ endif()
 
 # These two are carried to machines with a real driver. They have no RPATH, so they reach whichever
 # libcuda.so.1 the loader finds.
-add_executable(driver_contract_test contract.cc contract_memory_test.cc contract_order_test.cc)
-target_link_libraries(driver_contract_test PRIVATE GTest::gtest_main)
+add_executable(driver_contract_test contract.cc contract_memory_test.cc contract_order_test.cc
+  contract_sharing_test.cc other_process.cc)
+target_link_libraries(driver_contract_test PRIVATE GTest::gtest)
 add_executable(driver_costs driver_costs.cc)
 foreach(program driver_contract_test driver_costs)
   target_link_libraries(${program} PRIVATE gpusim_cuda cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
