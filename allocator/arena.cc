@@ -66,7 +66,7 @@ std::optional<Bytes> Arena::Free(Address address, std::optional<StreamId> last_u
   const MutexLock lock(mutex_);
   LiveBlock* block = blocks_.Extract(address);
   if (block == nullptr) return std::nullopt;
-  if (block->described) ForgetFacts(block->range.end);
+  if (block->described && !ForgetFacts(block->range)) return FreeLater(*block, last_user);
   const Bytes footprint = block->range.size();
   const Bytes requested = block->requested();
   requested_ -= requested;
@@ -152,7 +152,11 @@ BlockFacts* Arena::Describe(Address address) {
   return &(facts_[block->range.end] = {block->range, block->requested(), ++last_serial_});
 }
 
-void Arena::ForgetFacts(Address end) { facts_.erase(end); }
+bool Arena::ForgetFacts(Range block) {
+  if (loans_.contains(block.begin)) return false;
+  facts_.erase(block.end);
+  return true;
+}
 
 std::optional<BlockFacts> Arena::BlockAround(Address address) {
   const MutexLock lock(mutex_);
@@ -163,6 +167,45 @@ std::optional<BlockFacts> Arena::BlockAround(Address address) {
 void Arena::SetFlag(Address address, bool flagged) {
   const MutexLock lock(mutex_);
   if (BlockFacts* facts = Describe(address)) facts->flagged = flagged;
+}
+
+std::optional<BlockFacts> Arena::Export(Address address) {
+  const MutexLock lock(mutex_);
+  BlockFacts* facts = Describe(address);
+  if (facts == nullptr) return std::nullopt;
+  const auto loans = loans_.find(facts->range.begin);
+  if (loans != loans_.end() && loans->second.last_user) return std::nullopt;
+  facts->exported = true;
+  return *facts;
+}
+
+std::optional<LentBlock> Arena::Lend(Address address, uint64_t serial) {
+  const MutexLock lock(mutex_);
+  const auto known = facts_.upper_bound(address);
+  if (known == facts_.end()) return std::nullopt;
+  const BlockFacts& facts = known->second;
+  if (!facts.exported || facts.range.begin != address || facts.serial != serial)
+    return std::nullopt;
+  ++loans_[address].count;
+  return LentBlock{{address, address + facts.requested}, heap_.PagesUnder(facts.range)};
+}
+
+std::optional<Bytes> Arena::FreeLater(LiveBlock& block, std::optional<StreamId> last_user) {
+  blocks_.Insert(block);
+  Loans& loans = loans_.at(block.range.begin);
+  if (loans.last_user) return std::nullopt;
+  loans.last_user = last_user.value_or(block.stream);
+  facts_.at(block.range.end).exported = false;
+  return block.requested();
+}
+
+void Arena::TakeBack(Address address) {
+  std::optional<StreamId> last_user;
+  {
+    const MutexLock lock(mutex_);
+    if (--loans_.at(address).count == 0) last_user = loans_.extract(address).mapped().last_user;
+  }
+  if (last_user) Free(address, last_user);
 }
 
 void Arena::NoteStep() {

@@ -53,6 +53,13 @@ class Arena {
   // Keeps one bit for the caller until that block is freed.
   void SetFlag(Address address, bool flagged);
 
+  // Lets the block that has `address` be lent to other processes, until it is freed.
+  std::optional<BlockFacts> Export(Address address);
+  // Empty unless the exported block with that serial starts at `address`. One that is freed while
+  // lent stays live until each loan is taken back, so its bytes and pages stay as they are.
+  std::optional<LentBlock> Lend(Address address, uint64_t serial);
+  void TakeBack(Address address);
+
   // Marks the same point of each of the job's steps, so that repeating ones can be planned.
   void NoteStep();
 
@@ -94,13 +101,21 @@ class Arena {
   absl::Status CheckInvariants() const;
 
  private:
+  struct Loans {
+    int count = 0;
+    std::optional<StreamId> last_user;  // Set once the block is freed.
+  };
+
   // These two release the lock meanwhile. The first returns among whose spans the block lies.
   absl::StatusOr<StreamId> TakeByMapping(Bytes size, StreamId stream, LiveBlock& block)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void GiveBehindOtherUsers(LiveBlock& block, StreamId user) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void GiveLingering() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   BlockFacts* Describe(Address address) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  [[gnu::cold]] void ForgetFacts(Address end) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  [[gnu::cold]] std::optional<Bytes> FreeLater(LiveBlock& block, std::optional<StreamId> last_user)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // False, and it forgets nothing, if the block is lent.
+  [[gnu::cold]] bool ForgetFacts(Range block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool MayTrimTo(Bytes floor) const { return std::min(idle(), held() - floor) >= Page::kSmallest; }
 
   DeviceDriver& driver_;
@@ -121,6 +136,7 @@ class Arena {
   // The blocks that have been asked about, by their ends.
   absl::btree_map<Address, BlockFacts> facts_ ABSL_GUARDED_BY(mutex_);
   uint64_t last_serial_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::flat_hash_map<Address, Loans> loans_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace gpumem

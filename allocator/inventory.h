@@ -32,8 +32,20 @@ struct ArenaCounts {
 struct BlockFacts {
   Range range;  // Its footprint.
   Bytes requested;
-  uint64_t serial = 0;   // Never repeats within the arena.
-  bool flagged = false;  // See Arena::SetFlag.
+  uint64_t serial = 0;    // Never repeats within the arena.
+  bool flagged = false;   // See Arena::SetFlag.
+  bool exported = false;  // See Arena::Export.
+};
+
+// A block that another process may map, and the pages that it touches, in address order.
+struct LentBlock {
+  struct Piece {
+    Range range;
+    uint64_t handle;
+  };
+
+  Range range;  // As requested.
+  std::vector<Piece> pages;
 };
 
 // Addresses that are mapped without a gap.

@@ -1,6 +1,7 @@
 #include "allocator/page_heap.h"
 
 #include <algorithm>
+#include <iterator>
 #include <string_view>
 #include <utility>
 
@@ -386,6 +387,15 @@ std::vector<Range> PageHeap::MappedRuns() const {
     runs.back().end += page.size();
   }
   return runs;
+}
+
+std::vector<LentBlock::Piece> PageHeap::PagesUnder(Range taken) const {
+  std::vector<LentBlock::Piece> under;
+  for (auto page = std::prev(pages_.upper_bound(taken.begin));
+       page != pages_.end() && page->first < taken.end; ++page) {
+    under.push_back({{page->first, page->first + page->second.size()}, page->second.handle()});
+  }
+  return under;
 }
 
 absl::Status PageHeap::GrantAccessAgain() {

@@ -96,6 +96,9 @@ class PageHeap {
   // Releases settled idle pages while more than `floor` is held. Returns how much it released.
   Bytes Trim(Bytes floor);
 
+  // `taken` is a range that has been handed out, so none of its pages is on the move.
+  std::vector<LentBlock::Piece> PagesUnder(Range taken) const;
+
   // Opens every page to the driver's present set of peers.
   absl::Status GrantAccessAgain();
 

@@ -64,6 +64,10 @@ namespace gpumem {
   GPUMEM_WITH_TWIN(X, GraphUpload, "cuGraphUpload", "_ptsz", (CUgraphExec, CUstream))               \
   X(GreenCtxDestroy, "cuGreenCtxDestroy", (CUgreenCtx))                                             \
   X(Init, "cuInit", (unsigned))                                                                     \
+  X(IpcCloseMemHandle, "cuIpcCloseMemHandle", (CUdeviceptr))                                        \
+  X(IpcGetMemHandle, "cuIpcGetMemHandle", (CUipcMemHandle*, CUdeviceptr))                           \
+  X(IpcOpenMemHandle, "cuIpcOpenMemHandle_v2", (CUdeviceptr*, CUipcMemHandle, unsigned))            \
+  X(IpcOpenMemHandleV1, "cuIpcOpenMemHandle", (CUdeviceptr*, CUipcMemHandle, unsigned))             \
   X(MemAddressFree, "cuMemAddressFree", (CUdeviceptr, size_t))                                      \
   X(MemAddressReserve, "cuMemAddressReserve",                                                       \
     (CUdeviceptr*, size_t, size_t, CUdeviceptr, unsigned long long))                                \
@@ -79,6 +83,8 @@ namespace gpumem {
   X(MemAllocPitch, "cuMemAllocPitch_v2", (CUdeviceptr*, size_t*, size_t, size_t, unsigned))         \
   X(MemCreate, "cuMemCreate",                                                                       \
     (CUmemGenericAllocationHandle*, size_t, const CUmemAllocationProp*, unsigned long long))        \
+  X(MemExportToShareableHandle, "cuMemExportToShareableHandle",                                     \
+    (void*, CUmemGenericAllocationHandle, CUmemAllocationHandleType, unsigned long long))           \
   X(MemFree, "cuMemFree_v2", (CUdeviceptr))                                                         \
   X(MemFreeAsync, "cuMemFreeAsync", (CUdeviceptr, CUstream))                                        \
   X(MemFreeAsyncPerThread, "cuMemFreeAsync_ptsz", (CUdeviceptr, CUstream))                          \
@@ -90,6 +96,8 @@ namespace gpumem {
   X(MemHostAlloc, "cuMemHostAlloc", (void**, size_t, unsigned))                                     \
   X(MemHostRegister, "cuMemHostRegister_v2", (void*, size_t, unsigned))                             \
   X(MemHostUnregister, "cuMemHostUnregister", (void*))                                              \
+  X(MemImportFromShareableHandle, "cuMemImportFromShareableHandle",                                 \
+    (CUmemGenericAllocationHandle*, void*, CUmemAllocationHandleType))                              \
   X(MemMap, "cuMemMap",                                                                             \
     (CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long))                \
   X(MemPoolCreate, "cuMemPoolCreate", (CUmemoryPool*, const CUmemPoolProps*))                       \

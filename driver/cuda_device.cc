@@ -9,6 +9,8 @@
 namespace gpumem {
 namespace {
 
+constexpr CUmemAllocationHandleType kDescriptorType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
 class AllOf final : public Marker {
  public:
   explicit AllOf(std::vector<std::shared_ptr<Marker>> parts) : parts_(std::move(parts)) {}
@@ -51,12 +53,42 @@ absl::StatusOr<DeviceMemory> QueryMemory(ContextTable& contexts, int device) {
   return DeviceMemory{Bytes::FromSize(free), Bytes::FromSize(total)};
 }
 
-CUmemAllocationProp PageProperties(int device, bool rdma) {
+std::array<char, 16> UuidOf(int device) {
+  CUuuid uuid{};
+  Cuda().DeviceGetUuid(&uuid, device);
+  return std::to_array(uuid.bytes);
+}
+
+CUmemAllocationProp PageProperties(int device, PageFeatures features) {
   CUmemAllocationProp properties{};
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location = LocationOf(device);
-  properties.allocFlags.gpuDirectRDMACapable = rdma ? 1 : 0;
+  properties.allocFlags.gpuDirectRDMACapable = features.rdma ? 1 : 0;
+  if (features.exportable) properties.requestedHandleTypes = kDescriptorType;
   return properties;
+}
+
+absl::StatusOr<int> OpenPageDescriptor(uint64_t handle) {
+  const DriverScope scope;
+  int descriptor = -1;
+  const CUresult result =
+      Cuda().MemExportToShareableHandle(&descriptor, handle, kDescriptorType, 0);
+  if (result != CUDA_SUCCESS) return Check(result, "cuMemExportToShareableHandle");
+  return descriptor;
+}
+
+absl::StatusOr<Page> CudaDevice::ImportPage(int descriptor, Bytes size) {
+  const DriverScope scope;
+  CUmemGenericAllocationHandle handle = 0;
+  const CUresult result = Cuda().MemImportFromShareableHandle(
+      &handle, reinterpret_cast<void*>(intptr_t{descriptor}), kDescriptorType);
+  if (result != CUDA_SUCCESS) return Check(result, "cuMemImportFromShareableHandle");
+  return Page(*this, handle, size);
+}
+
+void CudaDevice::FreeAddresses(Range range) {
+  const DriverScope scope;
+  Cuda().MemAddressFree(range.begin.value(), range.size().size());
 }
 
 absl::StatusOr<Range> CudaDevice::ReserveAddresses(Bytes size) {
@@ -69,7 +101,7 @@ absl::StatusOr<Range> CudaDevice::ReserveAddresses(Bytes size) {
 
 absl::StatusOr<Page> CudaDevice::CreatePage(Bytes size) {
   const DriverScope scope;
-  const CUmemAllocationProp properties = PageProperties(device_, rdma_);
+  const CUmemAllocationProp properties = PageProperties(device_, features_);
   CUmemGenericAllocationHandle handle = 0;
   const CUresult result = Cuda().MemCreate(&handle, size.size(), &properties, 0);
   if (result != CUDA_SUCCESS) return Check(result, "cuMemCreate");

@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <vector>
@@ -22,18 +23,33 @@ struct DeviceMemory {
 // Needs a context on the device; never opens one.
 absl::StatusOr<DeviceMemory> QueryMemory(ContextTable& contexts, int device);
 
-// The properties of a page of `device`. With `rdma`, network cards can reach it directly, as they
-// can memory from cuMemAlloc.
-CUmemAllocationProp PageProperties(int device, bool rdma);
+// All zeros if the driver cannot say.
+std::array<char, 16> UuidOf(int device);
+
+// What memory from cuMemAlloc can always do, and a page only if it is created for it.
+struct PageFeatures {
+  bool rdma = false;        // Network cards can reach it directly.
+  bool exportable = false;  // Other processes can map it.
+};
+
+CUmemAllocationProp PageProperties(int device, PageFeatures features);
+
+// A descriptor for an exportable page, which the caller must close.
+absl::StatusOr<int> OpenPageDescriptor(uint64_t handle);
 
 // A GPU, through CUDA's virtual memory calls.
 class CudaDevice final : public DeviceDriver {
  public:
-  CudaDevice(ContextTable& contexts, int device, bool rdma)
-      : contexts_(contexts), device_(device), rdma_(rdma), users_(uint64_t{1} << device) {}
+  CudaDevice(ContextTable& contexts, int device, PageFeatures features)
+      : contexts_(contexts), device_(device), features_(features), users_(uint64_t{1} << device) {}
 
   // From now on GrantAccess and MarkAllStreams cover `peer`.
   void AddPeer(int peer) { users_ |= uint64_t{1} << peer; }
+
+  // Another process's page, of any device. The descriptor stays the caller's.
+  absl::StatusOr<Page> ImportPage(int descriptor, Bytes size);
+  // Gives back one whole reservation, in which nothing is mapped.
+  static void FreeAddresses(Range range);
 
   absl::StatusOr<Range> ReserveAddresses(Bytes size) override;
   absl::StatusOr<Page> CreatePage(Bytes size) override;
@@ -49,7 +65,7 @@ class CudaDevice final : public DeviceDriver {
 
   ContextTable& contexts_;
   const int device_;
-  const bool rdma_;
+  const PageFeatures features_;
   std::atomic<uint64_t> users_;        // A bit for the device and for each of its peers.
   std::atomic<uint64_t> watched_ = 0;  // Others that have a stream which could not be marked.
 };

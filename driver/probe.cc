@@ -1,5 +1,7 @@
 #include "driver/probe.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <cstdint>
 #include <numeric>
@@ -14,6 +16,9 @@ namespace {
 
 // The first driver with cuCtxRecordEvent, the only call that covers streams that we never saw.
 constexpr int kOldestDriver = 12050;
+
+constexpr auto kFeaturesToTry = std::to_array<PageFeatures>(
+    {{.rdma = true, .exportable = true}, {.exportable = true}, {.rdma = true}, {}});
 
 bool HasAttribute(int device, CUdevice_attribute attribute) {
   int value = 0;
@@ -54,6 +59,12 @@ absl::Status MapTwice(const CUmemAllocationProp& properties, CUmemGenericAllocat
   return status;
 }
 
+absl::Status TryExport(CUmemGenericAllocationHandle page) {
+  const absl::StatusOr<int> descriptor = OpenPageDescriptor(page);
+  if (descriptor.ok()) close(*descriptor);
+  return descriptor.status();
+}
+
 absl::Status TryPageCycle(const CUmemAllocationProp& properties) {
   size_t size = 0;
   absl::Status status = Check(
@@ -74,6 +85,8 @@ absl::Status TryPageCycle(const CUmemAllocationProp& properties) {
   status = Check(Cuda().MemCreate(&page, size, &properties, 0), "cuMemCreate");
   if (!status.ok()) return status;
   status = MapTwice(properties, page, base, size);
+  if (status.ok() && properties.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE)
+    status = TryExport(page);
   status.Update(Check(Cuda().MemRelease(page), "cuMemRelease"));
   return status;
 }
@@ -97,7 +110,7 @@ absl::Status CheckDriverVersion() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<DeviceSupport> ProbeDevice(CudaContext& context) {
+absl::StatusOr<PageFeatures> ProbeDevice(CudaContext& context) {
   const int device = context.device();
   if (absl::Status status = CheckDriverVersion(); !status.ok()) return status;
   if (!HasAttribute(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) {
@@ -108,12 +121,16 @@ absl::StatusOr<DeviceSupport> ProbeDevice(CudaContext& context) {
   }
 
   const DriverScope scope(context.handle());
-  if (HasAttribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) &&
-      TryPageCycle(PageProperties(device, /*rdma=*/true)).ok()) {
-    return DeviceSupport{.rdma = true};
+  const bool rdma =
+      HasAttribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+  const bool exports =
+      HasAttribute(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+  absl::Status status;
+  for (const PageFeatures features : kFeaturesToTry) {
+    if ((features.rdma && !rdma) || (features.exportable && !exports)) continue;
+    status = TryPageCycle(PageProperties(device, features));
+    if (status.ok()) return features;
   }
-  absl::Status status = TryPageCycle(PageProperties(device, /*rdma=*/false));
-  if (status.ok()) return DeviceSupport{};
   if (absl::IsResourceExhausted(status) && !IsReallyFull()) {
     return absl::UnimplementedError(status.message());
   }

@@ -2,12 +2,9 @@
 
 #include "absl/status/statusor.h"
 #include "driver/cuda_context.h"
+#include "driver/cuda_device.h"
 
 namespace gpumem {
-
-struct DeviceSupport {
-  bool rdma = false;  // Whether pages can be created for direct access by network cards.
-};
 
 // Fails, saying so, if the driver is too old for the arena.
 absl::Status CheckDriverVersion();
@@ -16,6 +13,7 @@ absl::Status CheckDriverVersion();
 // address and read back through another. Attributes alone cannot be trusted: vGPU profiles and WSL
 // have advertised features that then failed. An error says what the platform refused;
 // kResourceExhausted means only that the device is full. Waits for none of the program's work.
-absl::StatusOr<DeviceSupport> ProbeDevice(CudaContext& context);
+// Gives the features that worked, exporting being the last to be given up.
+absl::StatusOr<PageFeatures> ProbeDevice(CudaContext& context);
 
 }  // namespace gpumem

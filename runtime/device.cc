@@ -42,12 +42,13 @@ absl::StatusOr<bool> Device::OpenArena(CudaContext& context) {
   const MutexLock lock(setup_mutex_);
   if (arena_ || refused_) return false;
 
-  const absl::StatusOr<DeviceSupport> support = ProbeDevice(context);
+  const absl::StatusOr<PageFeatures> support = ProbeDevice(context);
   if (!support.ok()) {
     refused_ = !absl::IsResourceExhausted(support.status());
     return support.status();
   }
-  driver_.emplace(contexts_, ordinal_, support->rdma);
+  driver_.emplace(contexts_, ordinal_, *support);
+  exportable_ = support->exportable;
   for (const int peer : peers_) driver_->AddPeer(peer);
   arena_.emplace(*driver_, total_);
   const MutexLock limit_lock(limit_mutex_);

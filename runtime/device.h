@@ -36,6 +36,8 @@ class Device {
   // Null until OpenArena has succeeded.
   Arena* arena() const { return open_arena_.load(std::memory_order_acquire); }
   bool refused() const { return refused_; }
+  // Whether other processes can map the arena's pages.
+  bool exportable() const { return exportable_; }
 
   // Probes the device and creates the arena. Returns whether this call did. The platform's refusal
   // is an error once, and sets refused(); a full device is kResourceExhausted each time.
@@ -92,6 +94,7 @@ class Device {
   std::optional<Arena> arena_ ABSL_GUARDED_BY(setup_mutex_);
   std::atomic<Arena*> open_arena_ = nullptr;
   std::atomic<bool> refused_ = false;
+  std::atomic<bool> exportable_ = false;
   std::atomic<uint64_t> open_to_ = 0;  // A bit for each peer, set once every page is open to it.
 
   mutable Mutex limit_mutex_;  // Comes after setup_mutex_. Never held during a driver call.

@@ -24,11 +24,11 @@ Device* DeviceOutsideArenas(Runtime& runtime, Address address) {
   return type == CU_MEMORYTYPE_DEVICE && is_managed == 0 ? runtime.device(ordinal) : nullptr;
 }
 
-bool TryOpen(Device& device, int peer) {
+bool TryOpen(Runtime& runtime, Device& device, int peer) {
   int can_reach = 0;
   return device.IsOpenTo(peer) ||
          (Cuda().DeviceCanAccessPeer(&can_reach, peer, device.ordinal()) == CUDA_SUCCESS &&
-          can_reach != 0 && device.AddPeer(peer).ok());
+          can_reach != 0 && runtime.AddPeer(device, peer).ok());
 }
 
 // Mapped pages belong to no context, so any of the device's will do.
@@ -40,8 +40,8 @@ CUcontext AnyContext(Runtime& runtime, const Device& device) {
 }  // namespace
 
 std::optional<PeerRoute> RouteCopy(Runtime& runtime, Address to, Address from, CUstream stream) {
-  Device* target = runtime.OwnerOf(to);
-  Device* source = runtime.OwnerOf(from);
+  Device* target = runtime.MappedOn(to);
+  Device* source = runtime.MappedOn(from);
   if (target == source) return std::nullopt;
   static const bool has_several_devices = HasSeveralDevices();
   if (!has_several_devices) return std::nullopt;
@@ -54,8 +54,8 @@ std::optional<PeerRoute> RouteCopy(Runtime& runtime, Address to, Address from, C
   const int copier = (*context)->device();
   if (target->IsOpenTo(copier) && source->IsOpenTo(copier)) return std::nullopt;
   // A graph's copies name one context only, so there the pages are opened instead.
-  if (runtime.captures().any() && MayBeCapturing(stream) && TryOpen(*target, copier) &&
-      TryOpen(*source, copier)) {
+  if (runtime.captures().any() && MayBeCapturing(stream) && TryOpen(runtime, *target, copier) &&
+      TryOpen(runtime, *source, copier)) {
     return std::nullopt;
   }
   const PeerRoute route{AnyContext(runtime, *target), AnyContext(runtime, *source)};

@@ -14,7 +14,7 @@ std::optional<int> DeviceWithDefaultPool(CUmemoryPool pool) {
   int count = 0;
   Cuda().DeviceGetCount(&count);
   for (int device = 0; device < std::min(count, kMaxDevices); ++device) {
-    CUmemLocation location = PageProperties(device, /*rdma=*/false).location;
+    CUmemLocation location = PageProperties(device, {}).location;
     CUmemAccess_flags access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
     CUmemoryPool default_pool = nullptr;
     if (Cuda().MemPoolGetAccess(&access, pool, &location) == CUDA_SUCCESS &&

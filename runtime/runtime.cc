@@ -104,6 +104,19 @@ Device* Runtime::OwnerOf(Address address) const {
   return nullptr;
 }
 
+Device* Runtime::MappedOn(Address address) {
+  if (Device* owner = OwnerOf(address)) return owner;
+  const std::optional<Imports::Found> imported = imports_.Find(address);
+  return imported ? device(imported->device) : nullptr;
+}
+
+absl::Status Runtime::AddPeer(Device& device, int peer) {
+  if (device.IsOpenTo(peer)) return absl::OkStatus();
+  absl::Status status = imports_.AddPeer(device.ordinal(), peer);
+  status.Update(device.AddPeer(peer));
+  return status;
+}
+
 absl::StatusOr<Arena*> Runtime::ArenaFor(CudaContext& context) {
   Device* found = device(context.device());
   if (found == nullptr) return nullptr;

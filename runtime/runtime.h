@@ -24,7 +24,9 @@
 #include "runtime/device.h"
 #include "runtime/driver_blocks.h"
 #include "runtime/explainer.h"
+#include "runtime/exports.h"
 #include "runtime/host_blocks.h"
+#include "runtime/imports.h"
 #include "runtime/monitor.h"
 #include "runtime/own_pages.h"
 #include "runtime/pool_table.h"
@@ -57,6 +59,8 @@ class Runtime final : private DeviceGauge {
   HostBlocks& host_blocks() { return host_blocks_; }
   PoolTable& pools() { return pools_; }
   OwnPages& own_pages() { return own_pages_; }
+  Exports& exports() { return exports_; }
+  Imports& imports() { return imports_; }
   Explainer& explainer() { return explainer_; }
   Steward& steward() { return steward_; }
 
@@ -78,6 +82,10 @@ class Runtime final : private DeviceGauge {
   Device* device(int ordinal);
   // The device whose arena has `address`, in use or not; else null. Safe in a forked child.
   Device* OwnerOf(Address address) const;
+  // The same, or the device of the imported block that has it.
+  Device* MappedOn(Address address);
+  // Opens what gpumem maps of `device`, now and later, to `peer`.
+  absl::Status AddPeer(Device& device, int peer);
 
   // Where new blocks of the context's device go; null if to their usual allocator. The first call
   // for a device probes it and applies the policy. An error means that the device is full.
@@ -115,6 +123,8 @@ class Runtime final : private DeviceGauge {
   HostBlocks host_blocks_;
   PoolTable pools_;
   OwnPages own_pages_{explainer_};
+  Exports exports_{*this, log_};
+  Imports imports_{contexts_, log_};
   Steward steward_{settings_, log_};
 
   std::atomic<Mode> mode_;

@@ -33,6 +33,18 @@ std::optional<ServedBlock> FindServedBlock(Runtime& runtime, Address address) {
   return block;
 }
 
+std::optional<ServedBlock> FindImportedBlock(Runtime& runtime, Address address) {
+  constexpr uint64_t kImported = uint64_t{1} << 54;  // Past any arena's serials.
+  const std::optional<Imports::Found> found = runtime.imports().Find(address);
+  if (!found) return std::nullopt;
+  Device* device = runtime.device(found->device);
+  const auto context = runtime.contexts().WithId(found->context);
+  return ServedBlock{.device = device,
+                     .range = found->range,
+                     .id = BufferId(*device, kImported + found->serial),
+                     .context = context == nullptr ? nullptr : context->handle()};
+}
+
 CUresult MakeCopiesWait(Runtime& runtime, const ServedBlock& block, bool wait) {
   if (wait) {
     for (const auto& context : runtime.contexts().OnDevice(block.device->ordinal())) {
@@ -45,7 +57,7 @@ CUresult MakeCopiesWait(Runtime& runtime, const ServedBlock& block, bool wait) {
       if (result != CUDA_SUCCESS) return result;
     }
   }
-  block.device->arena()->SetFlag(block.range.begin, wait);
+  if (Arena* arena = block.device->arena()) arena->SetFlag(block.range.begin, wait);
   return CUDA_SUCCESS;
 }
 

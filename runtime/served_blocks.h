@@ -24,6 +24,8 @@ struct ServedBlock {
 
 // The live block, the driver's or a framework's, whose footprint has `address`.
 std::optional<ServedBlock> FindServedBlock(Runtime& runtime, Address address);
+// Another process's, which this one has open.
+std::optional<ServedBlock> FindImportedBlock(Runtime& runtime, Address address);
 
 // Makes synchronous copies and memsets of the block finish before they return, as network cards
 // need. The driver does that for mapped pages only a whole context at a time, so this affects every

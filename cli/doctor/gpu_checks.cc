@@ -159,13 +159,13 @@ void CheckGpu(const Notepad& notepad, int gpu) {
 
   notepad.Begin(subject, "mapping and moving pages",
                 absl::StrCat("Set GPUMEM_MODE=observe, which maps none. ", kLookAtTheMachine));
-  const absl::StatusOr<DeviceSupport> support = ProbeDevice(**context);
+  const absl::StatusOr<PageFeatures> support = ProbeDevice(**context);
   if (!support.ok()) {
     notepad.Note(ExplainRefusal(subject, card, support.status(), kObserveInstead));
     return;
   }
   const DriverScope scope((*context)->handle());
-  CudaDevice device(contexts, gpu, support->rdma);
+  CudaDevice device(contexts, gpu, *support);
   const absl::StatusOr<PageCosts> costs = MoveAndTimePages(device);
   if (!costs.ok()) {
     // The library would not step aside, since its probe has passed.

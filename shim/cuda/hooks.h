@@ -71,6 +71,13 @@
   X(MemPoolTrimTo, "cuMemPoolTrimTo", "cuMemPoolTrimTo", 11020, kNone, (CUmemoryPool, size_t))      \
   X(MemPoolSetAccess, "cuMemPoolSetAccess", "cuMemPoolSetAccess", 11020, kNone,                     \
     (CUmemoryPool, const CUmemAccessDesc*, size_t))                                                 \
+  X(IpcGetMemHandle, "cuIpcGetMemHandle", "cuIpcGetMemHandle", 4010, kNone,                         \
+    (CUipcMemHandle*, CUdeviceptr))                                                                 \
+  X(IpcOpenMemHandleV1, "cuIpcOpenMemHandle", "cuIpcOpenMemHandle", 4010, kNone,                    \
+    (CUdeviceptr*, CUipcMemHandle, unsigned))                                                       \
+  X(IpcOpenMemHandle, "cuIpcOpenMemHandle_v2", "cuIpcOpenMemHandle", 11000, kNone,                  \
+    (CUdeviceptr*, CUipcMemHandle, unsigned))                                                       \
+  X(IpcCloseMemHandle, "cuIpcCloseMemHandle", "cuIpcCloseMemHandle", 4010, kNone, (CUdeviceptr))    \
   X(CtxEnablePeerAccess, "cuCtxEnablePeerAccess", "cuCtxEnablePeerAccess", 4000, kNone,             \
     (CUcontext, unsigned))                                                                          \
   GPUMEM_HOOK_PAIR(X, Memcpy, "cuMemcpy", "_ptds", "cuMemcpy", 4000, 7000,                          \

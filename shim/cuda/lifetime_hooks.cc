@@ -22,6 +22,7 @@ CUresult MaybeDestroy(Runtime& runtime, const std::shared_ptr<CudaContext>& cont
   });
   if (destroyed) {
     runtime.captures().NoteDestroyed(*context);
+    runtime.imports().ForgetContext(context->id());
     runtime.host_blocks().ForgetContext(context->id());
     runtime.driver_blocks().ForgetContext(context->id());
     if (const Device* device = runtime.device(context->device())) {

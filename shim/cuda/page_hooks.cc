@@ -37,7 +37,7 @@ CUresult MemRetainAllocationHandle(CUmemGenericAllocationHandle* handle, void* p
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
     const Address address(reinterpret_cast<uintptr_t>(pointer));
     // As for cudaMalloc's memory. NCCL would take the handle of one page for the whole block's.
-    if (runtime.OwnerOf(address) != nullptr) return CUDA_ERROR_INVALID_VALUE;
+    if (runtime.MappedOn(address) != nullptr) return CUDA_ERROR_INVALID_VALUE;
     const CUresult result = forward();
     if (result == CUDA_SUCCESS) runtime.own_pages().NoteRetained(address, *handle);
     return result;
@@ -58,7 +58,7 @@ CUresult MemUnmap(CUdeviceptr address, size_t size) {
   const auto real = [&] { return Cuda().MemUnmap(address, size); };
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
     const Address begin(address);
-    if (runtime.OwnerOf(begin) != nullptr) return CUDA_ERROR_INVALID_VALUE;
+    if (runtime.MappedOn(begin) != nullptr) return CUDA_ERROR_INVALID_VALUE;
     return runtime.own_pages().Unmap({begin, begin + Bytes::FromSize(size)}, forward);
   });
 }

@@ -95,7 +95,7 @@ CUresult CtxEnablePeerAccess(CUcontext peer, unsigned flags) {
     const auto owner = runtime.contexts().Of(peer);
     Device* device = owner.ok() ? runtime.device((*owner)->device()) : nullptr;
     if (device == nullptr || !reader.ok() || (*reader)->device() >= kMaxDevices) return result;
-    return ToCudaResult(device->AddPeer((*reader)->device()));
+    return ToCudaResult(runtime.AddPeer(*device, (*reader)->device()));
   });
 }
 

@@ -42,7 +42,11 @@ class Pointer {
   // Triton asks about every argument of every launch, so tensors are looked up only if `in_detail`.
   Pointer(Runtime& runtime, CUdeviceptr address, bool in_detail) : to_ask_about_(address) {
     const Device* device = runtime.OwnerOf(Address(address));
-    if (device == nullptr) return;
+    if (device == nullptr) {
+      block_ = FindImportedBlock(runtime, Address(address));
+      if (block_) context_ = block_->context;
+      return;
+    }
     // What a framework has freed stays allocated, as far as its libraries can tell.
     const bool is_cached = runtime.tensors() == Tensors::kServed;
     if (in_detail || !is_cached) block_ = FindServedBlock(runtime, Address(address));

@@ -88,12 +88,12 @@ CUresult MemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, v
 // Access is never withdrawn, since the same pages hold blocks that are not the pool's.
 CUresult MemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc* grants, size_t count) {
   const auto real = [&] { return Cuda().MemPoolSetAccess(pool, grants, count); };
-  return OnDefaultPool(pool, real, [&](Runtime& /*runtime*/, Device& device) {
+  return OnDefaultPool(pool, real, [&](Runtime& runtime, Device& device) {
     absl::Status status;
     for (const CUmemAccessDesc& grant : std::span(grants, count)) {
       if (grant.location.type == CU_MEM_LOCATION_TYPE_DEVICE && grant.location.id < kMaxDevices &&
           grant.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE) {
-        status.Update(device.AddPeer(grant.location.id));
+        status.Update(runtime.AddPeer(device, grant.location.id));
       }
     }
     return status;

@@ -6,6 +6,7 @@
 #include <cuda.h>
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -71,8 +72,16 @@ struct CheckpointDelta : ReturnedInPlace {
   Vector<DataPtr> allocated;
 };
 
-// A result that is only passed along.
-struct Opaque : ReturnedInPlace {};
+struct ShareableHandle : ReturnedInPlace {
+  // `construct` makes the program's kind of std::string at the address that it is given.
+  template <typename Construct>
+  ShareableHandle(ptrdiff_t offset, Construct construct) : offset(offset) {
+    construct(&string);
+  }
+
+  ptrdiff_t offset;
+  void* string = nullptr;  // Its first word. The caller has room for the rest, if there is any.
+};
 
 struct NativeAllocator {
   void** virtual_table;
@@ -98,7 +107,7 @@ struct AllocatorMethods {
   void (*begin_allocate_to_pool)(Self, DeviceIndex, PoolId, PoolFilter*);
   void (*end_allocate_to_pool)(Self, DeviceIndex, PoolId);
   CheckpointDelta (*set_checkpoint_pool_state)(Self, DeviceIndex, void*);
-  Opaque (*share_ipc_handle)(Self, void*);
+  ShareableHandle (*share_ipc_handle)(Self, void*);
   int (*memcpy_async)(Self, void*, int, const void*, int, size_t, CUstream, bool);
   void (*enable)(Self, bool);
   void (*set_memory_fraction)(Self, double, DeviceIndex);

@@ -8,6 +8,7 @@
 #include "shim/pytorch/cache.h"
 #include "shim/pytorch/failures.h"
 #include "shim/pytorch/recording.h"
+#include "shim/pytorch/sharing.h"
 #include "shim/pytorch/snapshots.h"
 #include "shim/pytorch/state.h"
 
@@ -24,6 +25,7 @@ AllocatorMethods Replacements() {
   AddCacheMethods(methods);
   AddFailureMethods(methods);
   AddRecordingMethods(methods);
+  AddSharingMethods(methods);
   return methods;
 }
 

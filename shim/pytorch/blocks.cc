@@ -8,6 +8,7 @@
 #include "shim/pytorch/cache.h"
 #include "shim/pytorch/failures.h"
 #include "shim/pytorch/recording.h"
+#include "shim/pytorch/sharing.h"
 #include "shim/pytorch/state.h"
 #include "shim/pytorch/streams.h"
 
@@ -81,6 +82,9 @@ bool HasKnownDataPtr(DeviceIndex index) {
                                                           absl::StatusOr<Address> address) {
   Adapter& adapter = Get();
   const auto index = static_cast<DeviceIndex>(device.ordinal());
+  if (absl::IsResourceExhausted(address.status()) && CollectSentTensors()) {
+    address = device.arena()->Allocate(size, stream.id);
+  }
   if (absl::IsResourceExhausted(address.status()) && !adapter.pools.any() &&
       adapter.statistics[index].native_holds_memory()) {
     EmptyNativeCache();  // Pools that are no longer in use keep their memory until then.
@@ -109,6 +113,7 @@ void* AllocateInArena(DeviceIndex index, size_t requested, CUstream handle) {
   if (!stream) return nullptr;
 
   Arena& arena = *device->arena();
+  if (size > arena.idle()) CollectSentTensors();
   const absl::StatusOr<Address> first = arena.Allocate(size, *stream);
   const std::optional<Address> address =
       first.ok() ? *first : AllocateOnFullDevice(*device, size, {*stream, handle}, first);
@@ -179,24 +184,6 @@ void RecordStream(Self self, const DataPtr& tensor, TorchStream stream) {
   }
 }
 
-void* GetBaseAllocation(Self self, void* pointer, size_t* size) {
-  const Device* device = Runtime::IfStarted() == nullptr ? nullptr : OwnerOf(pointer);
-  const std::optional<Bytes> requested =
-      device == nullptr ? std::nullopt : device->arena()->RequestedSize(AddressOf(pointer));
-  if (!requested) return Get().native.get_base_allocation(self, pointer, size);
-  if (size != nullptr) *size = Arena::Footprint(*requested).size();
-  return pointer;
-}
-
-Opaque ShareIpcHandle(Self self, void* pointer) {
-  if (OwnerOf(pointer) != nullptr) {
-    Get().c10.Throw(Libc10::Error::kRuntime,
-                    "gpumem cannot share a CUDA tensor with another process. Set "
-                    "GPUMEM_MODE=observe, or allocate it in a torch.cuda.MemPool.");
-  }
-  return Get().native.share_ipc_handle(self, pointer);
-}
-
 // Between devices that are not peers, a plain copy can fail on mapped pages.
 int MemcpyAsync(Self self, void* to, int to_device, const void* from, int from_device, size_t size,
                 CUstream stream, bool peers) {
@@ -221,8 +208,6 @@ void AddBlockMethods(AllocatorMethods& methods) {
   methods.raw_alloc_with_stream = RawAllocWithStream;
   methods.raw_delete = RawDelete;
   methods.record_stream = RecordStream;
-  methods.get_base_allocation = GetBaseAllocation;
-  methods.share_ipc_handle = ShareIpcHandle;
   methods.memcpy_async = MemcpyAsync;
 }
 

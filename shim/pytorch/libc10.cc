@@ -71,12 +71,16 @@ absl::StatusOr<Libc10> Libc10::Bind(void* library) {
   return c10;
 }
 
+void Libc10::ConstructString(void* place, std::string_view text) const {
+  const char stateless_allocator = 0;
+  construct_string_(place, text.data(), text.size(), &stateless_allocator);
+}
+
 void Libc10::Throw(Error kind, std::string_view message) const {
   constexpr size_t kRoomForError = 2048;  // Over ten times its size in any known release.
   void* error = allocate_exception_(kRoomForError);
   String text{};
-  const char stateless_allocator = 0;
-  construct_string_(&text, message.data(), message.size(), &stateless_allocator);
+  ConstructString(&text, message);
   construct_error_(error, {"allocate", "libgpumem.so", 0}, &text);
   destroy_string_(&text);
 

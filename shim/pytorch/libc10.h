@@ -46,6 +46,9 @@ class Libc10 {
   ReportMemoryUsageFunction* report_memory_usage = nullptr;
   void (*report_out_of_memory)(int64_t, size_t, size_t, TorchDevice) = nullptr;
 
+  // Makes a std::string that the program's own C++ runtime can destroy.
+  void ConstructString(void* place, std::string_view text) const;
+
   enum class Error { kRuntime, kOutOfMemory };
   // Throws c10::Error or c10::OutOfMemoryError, built and thrown by the program's own C++ runtime:
   // it is that runtime that will catch, count and free it.
@@ -60,7 +63,7 @@ class Libc10 {
   using String = std::array<void*, 4>;  // Room for a std::string.
   using ErrorConstructor = void(void* self, SourceLocation, String* message);
 
-  void (*construct_string_)(String*, const char*, size_t, const void* allocator) = nullptr;
+  void (*construct_string_)(void*, const char*, size_t, const void* allocator) = nullptr;
   void (*destroy_string_)(String*) = nullptr;
   void* (*allocate_exception_)(size_t) = nullptr;
   void (*throw_exception_)(void*, void* type, void* destructor) = nullptr;

@@ -225,14 +225,6 @@ def forked_child():
     return os.waitpid(child, 0)[1]
 
 
-def sharing_between_processes():
-    try:
-        block(MIB).untyped_storage()._share_cuda_()
-    except RuntimeError as error:
-        return str(error)
-    return None
-
-
 if __name__ == "__main__":
     results = {}
     for name in sys.argv[1:]:

@@ -26,7 +26,6 @@ OTHERS = [
     "out_of_memory",
     "private_pool",
     "pools_and_the_arena_share_the_card",
-    "sharing_between_processes",
 ]
 
 
@@ -120,10 +119,6 @@ def test_private_pools_stay_native_and_are_counted(job):
 
 def test_pools_and_the_arena_give_memory_to_each_other(job):
     assert job.result["pools_and_the_arena_share_the_card"] == 1536
-
-
-def test_sharing_a_tensor_between_processes_says_what_to_do(job):
-    assert "GPUMEM_MODE=observe" in job.result["sharing_between_processes"]
 
 
 def test_a_reserve_survives_empty_cache_beside_the_users_native_options():

@@ -1,0 +1,64 @@
+// Legacy IPC, which the driver refuses for mapped pages. Its own memory and handles stay its own.
+
+#include <string_view>
+
+#include "driver/cuda_api.h"
+#include "sharing/messages.h"
+#include "shim/cuda/hooks.h"
+
+namespace gpumem::hooks {
+namespace {
+
+static_assert(sizeof(CUipcMemHandle) == sharing::kMessageSize);
+
+CUresult OpenIpcHandle(CUresult (*real)(CUdeviceptr*, CUipcMemHandle, unsigned),
+                       CUdeviceptr* address, const CUipcMemHandle& bytes, unsigned flags) {
+  const auto call = [&] { return real(address, bytes, flags); };
+  return Intercept(call, [&](Runtime& runtime, auto forward) {
+    const auto handle = sharing::ParseHandle({bytes.reserved, sizeof(bytes.reserved)});
+    if (!handle) return forward();
+    if (address == nullptr || flags > CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+    if (runtime.exports().IsOwn(*handle)) return CUDA_ERROR_INVALID_CONTEXT;
+    return runtime.imports().Open(*handle, address);
+  });
+}
+
+}  // namespace
+
+CUresult IpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr pointer) {
+  const auto real = [&] { return Cuda().IpcGetMemHandle(handle, pointer); };
+  return Intercept(real, [&](Runtime& runtime, auto forward) {
+    const Device* device = runtime.OwnerOf(Address(pointer));
+    if (device == nullptr || handle == nullptr || !runtime.contexts().Current().ok()) {
+      return forward();
+    }
+    const absl::StatusOr<std::string> bytes = runtime.exports().HandleOf(*device, Address(pointer));
+    if (bytes.ok()) {
+      bytes->copy(handle->reserved, sizeof(handle->reserved));
+      return CUDA_SUCCESS;
+    }
+    if (absl::IsNotFound(bytes.status())) return CUDA_ERROR_INVALID_VALUE;
+    return absl::IsUnimplemented(bytes.status()) ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_MAP_FAILED;
+  });
+}
+
+CUresult IpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle handle, unsigned flags) {
+  return OpenIpcHandle(Cuda().IpcOpenMemHandle, address, handle, flags);
+}
+
+CUresult IpcOpenMemHandleV1(CUdeviceptr* address, CUipcMemHandle handle, unsigned flags) {
+  return OpenIpcHandle(Cuda().IpcOpenMemHandleV1, address, handle, flags);
+}
+
+CUresult IpcCloseMemHandle(CUdeviceptr address) {
+  return Intercept([&] { return Cuda().IpcCloseMemHandle(address); },
+                   [&](Runtime& runtime, auto forward) {
+                     const std::optional<CUresult> closed =
+                         runtime.imports().Close(Address(address));
+                     return closed ? *closed : forward();
+                   });
+}
+
+}  // namespace gpumem::hooks
