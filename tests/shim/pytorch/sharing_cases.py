@@ -1,6 +1,11 @@
-"""Tensors that cross between processes through torch.multiprocessing."""
+"""Tensors that cross between processes through torch.multiprocessing.
+
+As a program, it prints what each named case saw, as one JSON object.
+"""
 
 import gc
+import json
+import sys
 
 import torch
 from torch import multiprocessing
@@ -196,3 +201,7 @@ def collect():
 def nothing_is_left():
     """The last case."""
     return [consumer(collect), collect()]
+
+
+if __name__ == "__main__":
+    print(json.dumps({name: globals()[name]() for name in sys.argv[1:]}))
