@@ -52,7 +52,7 @@ CUresult DriverBlocks::AllocateOnStream(CUdeviceptr* address, Bytes size, CUstre
   if (!found.ok()) return forward();
   const int streams_device = found->context->device();
   if (pool == nullptr) pool = CurrentPool(streams_device);
-  const std::optional<PoolTable::Home> home = runtime_.pools().HomeOf(pool);
+  const std::optional<PoolTable::Home> home = runtime_.pools().HomeOf(pool, streams_device);
   Device* device = home ? runtime_.device(home->device) : nullptr;
   if (device == nullptr) return forward();
 

@@ -8,17 +8,22 @@ namespace gpumem {
 namespace {
 
 // Asking for a default pool creates it, which reserves twice the card in addresses. So this asks
-// only about the devices that can reach `pool`.
-std::optional<int> DeviceWithDefaultPool(CUmemoryPool pool) {
+// only about the devices that can reach `pool`, and one whose pool it is likely to be.
+std::optional<int> DeviceWithDefaultPool(CUmemoryPool pool, std::optional<int> likely) {
   const DriverScope scope;
+  const auto reaches = [&](int device) {
+    CUmemLocation location{};
+    location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    location.id = device;
+    CUmemAccess_flags access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    return Cuda().MemPoolGetAccess(&access, pool, &location) == CUDA_SUCCESS &&
+           access == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  };
   int count = 0;
   Cuda().DeviceGetCount(&count);
   for (int device = 0; device < std::min(count, kMaxDevices); ++device) {
-    CUmemLocation location = PageProperties(device, {}).location;
-    CUmemAccess_flags access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
     CUmemoryPool default_pool = nullptr;
-    if (Cuda().MemPoolGetAccess(&access, pool, &location) == CUDA_SUCCESS &&
-        access == CU_MEM_ACCESS_FLAGS_PROT_READWRITE &&
+    if ((device == likely || reaches(device)) &&
         Cuda().DeviceGetDefaultMemPool(&default_pool, device) == CUDA_SUCCESS &&
         default_pool == pool) {
       return device;
@@ -39,13 +44,13 @@ Bytes DefaultPoolsThreshold(int device) {
 
 }  // namespace
 
-std::optional<PoolTable::Home> PoolTable::HomeOf(CUmemoryPool pool) {
+std::optional<PoolTable::Home> PoolTable::HomeOf(CUmemoryPool pool, std::optional<int> likely) {
   if (pool == nullptr) return std::nullopt;
   {
     const MutexLock lock(mutex_);
     if (const auto known = homes_.find(pool); known != homes_.end()) return known->second;
   }
-  const std::optional<int> device = DeviceWithDefaultPool(pool);
+  const std::optional<int> device = DeviceWithDefaultPool(pool, likely);
   if (!device) return std::nullopt;
   const MutexLock lock(mutex_);
   return homes_[pool] = Home{*device, /*is_default=*/true};

@@ -23,8 +23,9 @@ class PoolTable {
     bool is_default;  // Otherwise the program created it.
   };
 
-  // Nothing for a pool of host or managed memory, or for a handle that is not a pool.
-  std::optional<Home> HomeOf(CUmemoryPool pool);
+  // Nothing for a pool of host or managed memory, or for a handle that is not a pool. `likely` is
+  // the device that allocates from it, if any does.
+  std::optional<Home> HomeOf(CUmemoryPool pool, std::optional<int> likely = std::nullopt);
 
   void NoteCreated(CUmemoryPool pool, const CUmemPoolProps& properties);
   // For a handle that may come to name another pool.

@@ -31,8 +31,11 @@ gpumem_nvcc_program(real_runtime_static real_runtime.cc -cudart static)
 set(driver_groups captures copies errors lifetimes main other_memory pointers pools routes)
 list(TRANSFORM driver_groups REPLACE ".+" "programs/driver/\\0.cc")
 add_executable(driver_scenarios ${driver_groups})
-target_link_libraries(driver_scenarios PRIVATE cuda_headers gpusim_cuda ${CMAKE_DL_LIBS})
-set_target_properties(driver_scenarios PROPERTIES SKIP_BUILD_RPATH ON)
+add_executable(hardware_scenarios programs/hardware_scenarios.cc)
+foreach(program driver_scenarios hardware_scenarios)
+  target_link_libraries(${program} PRIVATE cuda_headers gpusim_cuda ${CMAKE_DL_LIBS})
+  set_target_properties(${program} PROPERTIES SKIP_BUILD_RPATH ON)
+endforeach()
 
 # So that clang-tidy sees the one that nvcc builds.
 add_library(real_runtime_for_lint OBJECT EXCLUDE_FROM_ALL programs/real_runtime.cc)

@@ -63,6 +63,16 @@ def test_the_arena_serves_a_program_as_the_driver_does(program, name):
     assert forwarded(job) == 0 or name in PARTLY_FORWARDED
 
 
+@pytest.mark.parametrize(("program", "name"), list(scenarios("hardware_scenarios")))
+def test_a_scenario_for_hardware_says_that_the_simulator_lacks_its_call(program, name):
+    assert "needs a driver with" in run_scenario(program, name, status=77).stdout
+
+
+def test_the_default_pool_is_served_even_if_its_access_cannot_be_read():
+    job = run_scenario("driver_scenarios", "by_dlsym", env={"GPUSIM_FAIL": "cuMemPoolGetAccess:1"})
+    assert forwarded(job) == 0
+
+
 def test_observe_mode_counts_and_forwards():
     job = run_scenario("runtime_scenarios", "blocks_keep_their_bytes", "--mode", "observe")
     assert job.events("start")[0]["mode"] == "observe"

@@ -1,5 +1,6 @@
 """JAX programs for test_jax.py. They are large in bytes and tiny in operations."""
 
+import ctypes
 import json
 import os
 from functools import partial
@@ -25,6 +26,15 @@ def finish(value):
 def calls(*names):
     counts = gpusim.counts().calls
     return sum(counts.get(name, 0) for name in names)
+
+
+def spare_in_the_default_pool():
+    driver = ctypes.CDLL("libcuda.so.1")
+    pool, reserved, used = ctypes.c_void_p(), ctypes.c_uint64(), ctypes.c_uint64()
+    assert driver.cuDeviceGetDefaultMemPool(ctypes.byref(pool), 0) == 0
+    for attribute, value in ((7, used), (5, reserved)):
+        assert driver.cuMemPoolGetAttribute(pool, attribute, ctypes.byref(value)) == 0
+    return reserved.value - used.value
 
 
 def of_size(mib, sharding=None):
@@ -61,6 +71,7 @@ def train(donate=(), sharding=None):
             "late mapping calls": mapping_calls[-1] - mapping_calls[3],
             "forwarded": calls("cuMemAllocFromPoolAsync", "cuMemAllocAsync", "cuMemAlloc")
             - forwarded,
+            "spare": spare_in_the_default_pool(),
             "stats": [device.memory_stats() for device in jax.devices()],
         }
     )

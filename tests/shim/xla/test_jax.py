@@ -55,6 +55,11 @@ def growing(job):
     return [event for event in job.events("leak") if event["state"] == "growing"]
 
 
+def test_idle_memory_counts_as_free_despite_xlas_release_threshold(cases):
+    # Another thread may free a buffer between the two readings.
+    assert cases["train"].result["spare"] <= 0
+
+
 @pytest.mark.parametrize("loop", LOOPS)
 def test_every_buffer_comes_from_the_arena_and_the_priming_request_maps_nothing(cases, loop):
     job = cases[loop]
