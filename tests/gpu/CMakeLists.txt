@@ -1,4 +1,4 @@
-# The kit that scripts/gpu-check runs: one flat folder that needs only a driver and PyTorch.
+# The kit that scripts/gpu-check runs: one folder that needs only a driver and PyTorch.
 set(kit DESTINATION . COMPONENT gpu-check EXCLUDE_FROM_ALL)
 set(programs driver_contract_test driver_costs driver_scenarios runtime_scenarios
   runtime_scenarios_per_thread runtime_scenarios_static)
@@ -8,3 +8,7 @@ install(PROGRAMS ${programs} ${kit})
 install(FILES check.py deterministic_training.py fill_the_card.py jax_training.py
   release_and_limit.py ../shim/pytorch/cases.py
   "${PROJECT_SOURCE_DIR}/examples/train.py" "$<TARGET_FILE:gpumem>" "${GPUMEM_CUDART}" ${kit})
+
+# The command finds the library at ../lib.
+install(PROGRAMS "$<TARGET_FILE:gpumem_cli>" DESTINATION bin COMPONENT gpu-check EXCLUDE_FROM_ALL)
+install(FILES "$<TARGET_FILE:gpumem>" DESTINATION lib COMPONENT gpu-check EXCLUDE_FROM_ALL)

@@ -76,6 +76,12 @@ def check_contract():
     return output.strip()
 
 
+def check_doctor():
+    output, _ = run(["bin/gpumem", "doctor", "--python", sys.executable], library=False)
+    require("the arena served it a tensor" in output, output)
+    return "\n" + output.strip()
+
+
 def measure_costs():
     return run(["./driver_costs"], library=False)[0].strip()
 
@@ -150,6 +156,7 @@ def check_failure():
 
 def checks(steps):
     yield "the driver's contract", check_contract
+    yield "gpumem doctor", check_doctor
     yield "bit-identical losses", partial(check_losses, steps)
     yield "PyTorch's allocator calls", check_pytorch_cases
     yield "the example's leak", check_example
