@@ -1,12 +1,12 @@
 # The kit that scripts/gpu-check runs: one folder that needs only a driver and PyTorch.
 set(kit DESTINATION . COMPONENT gpu-check EXCLUDE_FROM_ALL)
-set(programs driver_contract_test driver_costs driver_scenarios runtime_scenarios
-  runtime_scenarios_per_thread runtime_scenarios_static)
+set(programs driver_contract_test driver_costs driver_scenarios hardware_scenarios
+  runtime_scenarios runtime_scenarios_per_thread runtime_scenarios_static)
 list(TRANSFORM programs PREPEND "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/")
 
 install(PROGRAMS ${programs} ${kit})
 install(FILES check.py deterministic_training.py fill_the_card.py jax_training.py
-  release_and_limit.py ../shim/pytorch/cases.py
+  nccl_registration.py release_and_limit.py ../shim/pytorch/cases.py
   "${PROJECT_SOURCE_DIR}/examples/train.py" "$<TARGET_FILE:gpumem>" "${GPUMEM_CUDART}" ${kit})
 
 # The command finds the library at ../lib.

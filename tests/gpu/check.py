@@ -21,11 +21,18 @@ GIB = 1 << 30
 DEADLINE = time.monotonic() + 570
 SCENARIO_PROGRAMS = (
     "driver_scenarios",
+    "hardware_scenarios",
     "runtime_scenarios",
     "runtime_scenarios_per_thread",
     "runtime_scenarios_static",
 )
-PYTORCH_CASES = ("first_allocation_on_a_new_thread", "record_stream", "graph", "forked_child")
+PYTORCH_CASES = (
+    "first_allocation_on_a_new_thread",
+    "record_stream",
+    "graph",
+    "pointer_queries",
+    "forked_child",
+)
 
 
 class SkippedError(Exception):
@@ -118,6 +125,13 @@ def check_policies():
     require(seen == {"total": GIB, "properties": GIB, "over": False, "released": True}, f"{seen}")
 
 
+def check_nccl():
+    for library in (False, True):
+        output = run([sys.executable, "nccl_registration.py"], library=library)[0]
+        extremes = json.loads(output.splitlines()[-1])
+        require(extremes == [3, 3], f"{extremes} {'with' if library else 'without'} the library")
+
+
 def train_in_jax(*, library):
     if importlib.util.find_spec("jax") is None:
         raise SkippedError("it is not installed")
@@ -162,6 +176,7 @@ def checks(steps):
     yield "the example's leak", check_example
     yield "a failure's breakdown", check_failure
     yield "policies", check_policies
+    yield "NCCL's registration", check_nccl
     yield "JAX's results", check_jax_results
     yield "JAX's memory", check_jax_memory
     yield "the driver's costs", measure_costs

@@ -117,7 +117,7 @@ def test_only_copies_between_strangers_become_peer_copies():
         return sum(count for call, count in calls.items() if "Memcpy" in call and "Peer" in call)
 
     assert peer_copies("plain_copies_cross_devices") == 2 * 2 * 9
-    assert peer_copies("peers_copy_plainly") == 0
+    assert peer_copies("a_peer_copies_plainly") == 0
     assert peer_copies("a_copy_between_devices_is_captured") == 0
 
 

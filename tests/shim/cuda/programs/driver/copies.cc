@@ -119,7 +119,7 @@ void PlainCopiesLeaveACreatedPool() {
   CopyEveryWay(blocks.far, pooled, 0);
 }
 
-void PeersCopyPlainly() {
+void APeerCopiesPlainly() {
   RequirePeers();
   const BlockOnEachDevice blocks;
   CUcontext far = UsePrimaryContext(1);
@@ -148,7 +148,7 @@ void ACopyBetweenDevicesIsCaptured() {
 
 const Group kCopies = {{"plain_copies_cross_devices", PlainCopiesCrossDevices},
                        {"plain_copies_leave_a_created_pool", PlainCopiesLeaveACreatedPool},
-                       {"peers_copy_plainly", PeersCopyPlainly},
+                       {"a_peer_copies_plainly", APeerCopiesPlainly},
                        {"a_copy_between_devices_is_captured", ACopyBetweenDevicesIsCaptured}};
 
 }  // namespace
