@@ -58,7 +58,7 @@ absl::StatusOr<Address> Imports::OpenIn(const CudaContext& context, const sharin
   for (std::optional<uint64_t> granted; granted != peers_[device];) {
     granted = peers_[device];
     const uint64_t users = *granted | uint64_t{1} << device;
-    const absl::Status status = Unlocked(mutex_, [&] { return (*block)->Grant(users); });
+    absl::Status status = Unlocked(mutex_, [&] { return (*block)->Grant(users); });
     if (!status.ok()) return status;
   }
   // Another thread may have been faster.

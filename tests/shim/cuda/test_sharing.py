@@ -13,7 +13,7 @@ CANNOT_OPEN = "gpumem: cannot open another process's memory: "
 CANNOT_SHARE = "gpumem: cannot share memory with another process: "
 
 
-def simulate(source, *flags, **env):
+def simulate(source, *flags, status=0, **env):
     """`source` sees every name of cuda_calls.py and sharing_calls.py, and asserts for itself."""
     imports = "from cuda_calls import *\nfrom sharing_calls import *\n"
     return jobs.simulate(
@@ -21,6 +21,7 @@ def simulate(source, *flags, **env):
         memory="2GiB",
         flags=["--strict", "--gpus", "2", *flags],
         env={"PYTHONPATH": PATHS, "PYTHONDONTWRITEBYTECODE": "1"} | env,
+        status=status,
         timeout=120,
     )
 
@@ -125,6 +126,17 @@ def test_a_freed_block_stays_put_until_its_last_importer_lets_go(ending):
     """
     job = simulate(source)
     assert complaints(job) == [CANNOT_OPEN + "the other process has freed it"]
+
+
+def test_the_simulator_alone_reports_such_a_free():
+    source = """
+        exporter, importer = Process(), Process()
+        ours, handle = exporter(share)
+        importer(try_open, handle)
+        exporter(free, ours)
+    """
+    job = simulate(source, "--mode", "off", status=5)
+    assert "while another process has it open" in job.stderr
 
 
 def test_a_close_during_a_capture_spoils_nothing_and_takes_effect_later():
