@@ -5,6 +5,8 @@ set(programs driver_contract_test driver_costs driver_scenarios hardware_scenari
 list(TRANSFORM programs PREPEND "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/")
 
 install(PROGRAMS ${programs} ${kit})
+install(FILES open_without_the_library.py ../shim/cuda/sharing_calls.py
+  ../shim/pytorch/sharing_cases.py ../simulator/cuda_calls.py ${kit})
 install(FILES check.py deterministic_training.py fill_the_card.py jax_training.py
   nccl_registration.py release_and_limit.py ../shim/pytorch/cases.py
   "${PROJECT_SOURCE_DIR}/examples/train.py" "$<TARGET_FILE:gpumem>" "${GPUMEM_CUDART}" ${kit})

@@ -33,6 +33,15 @@ PYTORCH_CASES = (
     "pointer_queries",
     "forked_child",
 )
+SHARING_CASES = (
+    "start_the_consumer",
+    "writes_cross_both_ways",
+    "views_keep_their_offsets_and_their_storage",
+    "a_models_parameters",
+    "pending_work_is_ordered_by_the_event",
+    "the_consumer_answers_with_a_tensor",
+    "nothing_is_left",
+)
 
 
 class SkippedError(Exception):
@@ -102,8 +111,14 @@ def check_scenario(program, name):
         raise
 
 
-def check_pytorch_cases():
-    command = [sys.executable, "cases.py", *PYTORCH_CASES]
+def check_legacy_ipc():
+    run(["./driver_contract_test", "--gtest_brief=1", "--gtest_filter=LegacyIpc.*"], library=True)
+    output, _ = run([sys.executable, "open_without_the_library.py"], library=True)
+    return f"a process without the library gets {output.strip()}"
+
+
+def check_pytorch_cases(script, cases):
+    command = [sys.executable, script, *cases]
     stock, ours = (run(command, library=library)[0] for library in (False, True))
     require(ours == stock, f"with the library: {ours}without: {stock}")
 
@@ -172,7 +187,9 @@ def checks(steps):
     yield "the driver's contract", check_contract
     yield "gpumem doctor", check_doctor
     yield "bit-identical losses", partial(check_losses, steps)
-    yield "PyTorch's allocator calls", check_pytorch_cases
+    yield "PyTorch's allocator calls", partial(check_pytorch_cases, "cases.py", PYTORCH_CASES)
+    yield "legacy IPC", check_legacy_ipc
+    yield "shared tensors", partial(check_pytorch_cases, "sharing_cases.py", SHARING_CASES)
     yield "the example's leak", check_example
     yield "a failure's breakdown", check_failure
     yield "policies", check_policies

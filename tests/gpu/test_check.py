@@ -20,8 +20,8 @@ def test_without_a_gpu_it_fails_and_says_so(check):
 def test_on_the_simulator_only_the_losses_fail(check):
     # The static runtime cannot be stood in for.
     only = ["contract", "losses", "PyTorch", "example", "costs", "by_dlsym", "scenarios peers"]
-    only += ["breakdown", "policies", "JAX's memory"]
+    only += ["breakdown", "policies", "JAX's memory", "legacy IPC", "shared tensors"]
     job = simulate([*check, "--steps", "3", *only], flags=["--strict"], status=1)
     (failure,) = [line for line in job.stdout.splitlines() if line.startswith("failed")]
     assert "bit-identical losses: the model did not learn" in failure
-    assert job.stdout.endswith("9 passed, 1 failed, 1 skipped\n")
+    assert job.stdout.endswith("11 passed, 1 failed, 1 skipped\n")
