@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "cli/failure.h"
 #include "cli/installation.h"
 #include "policies/amount.h"
@@ -45,16 +46,31 @@ absl::Status ExportSettings(const Job& job) {
   return absl::OkStatus();
 }
 
+std::string_view FileName(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+// Puts `libraries` before the `earlier` value of LD_PRELOAD.
+std::string JoinPreloads(std::vector<std::string> libraries, std::string_view earlier) {
+  for (const std::string_view path :
+       absl::StrSplit(earlier, absl::ByAnyChar(" :"), absl::SkipEmpty())) {
+    const std::string_view name = FileName(path);
+    if (name == "libgpumem.so") continue;  // Two copies would each hook the other.
+    // AddressSanitizer ends a process in which it is not the first.
+    const bool leads = name.starts_with("libasan.") || name.starts_with("libclang_rt.asan");
+    libraries.emplace(leads ? libraries.begin() : libraries.end(), path);
+  }
+  return absl::StrJoin(libraries, ":");
+}
+
 absl::Status ExportPreloads(std::vector<std::string> libraries, ScratchFolder& scratch) {
   for (std::string& library : libraries) {
     if (IsPreloadable(library)) continue;
-    const std::string link = scratch.Entry(library.substr(library.rfind('/') + 1));
+    const std::string link = scratch.Entry(FileName(library));
     if (symlink(library.c_str(), link.c_str()) != 0) return SystemError("cannot create", link);
     library = link;
   }
-  const char* existing = std::getenv("LD_PRELOAD");
-  if (existing != nullptr && existing[0] != '\0') libraries.emplace_back(existing);
-  setenv("LD_PRELOAD", absl::StrJoin(libraries, ":").c_str(), /*replace=*/1);
+  const std::string preloads =
+      JoinPreloads(std::move(libraries), absl::NullSafeStringView(std::getenv("LD_PRELOAD")));
+  setenv("LD_PRELOAD", preloads.c_str(), /*replace=*/1);
   return absl::OkStatus();
 }
 
@@ -94,11 +110,15 @@ Outcome ApplyGate(const Gate& gate, const std::string& verdicts, const Outcome& 
 
 absl::StatusOr<Outcome> RunPrepared(const Job& job, ScratchFolder& scratch) {
   const std::string marker = scratch.Entry("used");
-  if (absl::Status status = ExportEmptyFile(kUseMarkerVariable, marker); !status.ok())
-    return status;
+  const std::string outer_marker(absl::NullSafeStringView(std::getenv(kUseMarkerVariable)));
+  const absl::Status status = ExportEmptyFile(kUseMarkerVariable, marker);
+  if (!status.ok()) return status;
 
   const Outcome outcome = RunToEnd(job.command);
-  if (outcome.started && !IsSwitchedOff() && IsEmptyFile(marker)) {
+  if (!IsEmptyFile(marker)) {
+    // Tells the gpumem that started this one, if any.
+    std::fstream(outer_marker, std::ios::in | std::ios::out) << '\n';
+  } else if (outcome.started && !IsSwitchedOff()) {
     Tell(
         "warning: no process used the library. Either the command never used CUDA, or it started "
         "its work without LD_PRELOAD (as sudo, ssh and containers do)");
