@@ -31,10 +31,14 @@ gpumem_fetch_source(abseil
 function(gpumem_add_abseil)
   set(ABSL_PROPAGATE_CXX_STD ON)
   set(BUILD_SHARED_LIBS OFF)
-  set(CMAKE_UNITY_BUILD OFF)
   # This release relies on <cstdint> being included for it, which GCC 13 stopped doing.
   string(APPEND CMAKE_CXX_FLAGS " -w -include cstdint")
   add_subdirectory("${GPUMEM_ABSEIL_SOURCE_DIR}" deps/abseil-build EXCLUDE_FROM_ALL)
+  # These share local names with other files of their targets.
+  set(absl "${GPUMEM_ABSEIL_SOURCE_DIR}/absl")
+  set_source_files_properties("${absl}/strings/numbers.cc" "${absl}/time/time.cc"
+    "${absl}/time/internal/cctz/src/time_zone_posix.cc"
+    TARGET_DIRECTORY absl_strings absl_time PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 gpumem_add_abseil()
 include_directories(SYSTEM "${GPUMEM_ABSEIL_SOURCE_DIR}")
@@ -90,6 +94,7 @@ else()
     dwarf elf fileline mmap mmapio posix sort state)
   # What its configure script finds on every 64-bit Linux.
   file(CONFIGURE OUTPUT "${generated}/config.h" CONTENT "")
+  file(CONFIGURE OUTPUT "${generated}/backtrace-supported.h" CONTENT "")
   target_include_directories(libbacktrace PRIVATE "${generated}")
   target_compile_definitions(libbacktrace PRIVATE _GNU_SOURCE BACKTRACE_ELF_SIZE=64
     HAVE_ATOMIC_FUNCTIONS HAVE_DECL_GETPAGESIZE HAVE_DECL_STRNLEN HAVE_DL_ITERATE_PHDR HAVE_FCNTL
