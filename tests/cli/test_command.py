@@ -30,9 +30,14 @@ def start_waiting(command, script):
     return process
 
 
-@pytest.mark.parametrize("words", [[], ["run"], ["simulate"], ["replay"], ["path"]])
-def test_help_has_examples(words):
-    assert "Example" in jobs.run([GPUMEM, *words, "--help"]).stdout
+def test_the_help_of_every_subcommand_has_an_example_of_it():
+    listed, _, examples = jobs.run([GPUMEM, "--help"]).stdout.partition("Examples:")
+    names = [line.split()[0] for line in listed.split("Subcommands:")[1].split("\n  ")[1:]]
+    assert len(names) >= 7
+    for name in [*names, "kernel install"]:
+        assert f"gpumem {name}" in examples
+        own = jobs.run([GPUMEM, *name.split(), "--help"]).stdout
+        assert f"gpumem {name}" in own.partition("Example")[2]
 
 
 def test_the_version_is_the_projects():
