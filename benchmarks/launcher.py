@@ -16,6 +16,8 @@ from benchmarks.workloads import WORKLOADS, Framework
 
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = ROOT / "build" / "bin" / "gpumem"
+# Runs share their machines' files and their log.
+_SIMULATE = [str(COMMAND), "simulate", "--allow-writes", "/"]
 
 _GPU_FLAGS = {Gpu.IDLE: [], Gpu.BUSY: ["--strict"], Gpu.STALLING: ["--strict", "--mapping-stalls"]}
 
@@ -44,7 +46,7 @@ def _machine(run: Run) -> Iterator[str]:
     flags = ["--memory", str(run.card_bytes), "--context-overhead", "0", *_GPU_FLAGS[run.gpu]]
     keeper = ["sh", "-c", "printenv GPUSIM_MACHINE && exec cat"]
     with subprocess.Popen(
-        [str(COMMAND), "simulate", "--mode", "off", *flags, "--", *keeper],
+        [*_SIMULATE, "--mode", "off", *flags, "--", *keeper],
         env=_environment(),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -77,16 +79,7 @@ def _worker(allocator: Allocator, log: Path) -> Iterator[Connection]:
     python = [sys.executable, "-u", "-m", "benchmarks.worker", str(theirs.fileno())]
     with theirs, log.open("a") as output:
         process = subprocess.Popen(
-            [
-                str(COMMAND),
-                "simulate",
-                "--memory",
-                "1GiB",
-                "--",
-                "env",
-                "-uGPUSIM_MACHINE",
-                *python,
-            ],
+            [*_SIMULATE, "--memory", "1GiB", "--", "env", "-uGPUSIM_MACHINE", *python],
             cwd=ROOT,
             env=environment,
             stdin=subprocess.DEVNULL,

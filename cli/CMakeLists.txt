@@ -4,6 +4,7 @@ include(report/sources.cmake)
 include(doctor/sources.cmake)
 target_sources(gpumem_cli PRIVATE find_python.cc kernel.cc)
 gpumem_embed_text(gpumem_cli install_kernel.py kInstallKernelScript)
+add_subdirectory(dry_run)
 set_target_properties(gpumem_cli PROPERTIES OUTPUT_NAME gpumem)
 target_link_libraries(gpumem_cli PRIVATE
   gpumem_monitor gpumem_trace_replay gpusim_machine CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -38,6 +38,7 @@ constexpr const char* kSimulateExamples =
     R"(The command follows --. Kernels are skipped, so computed values are meaningless.
 --max-steps is 10 by default. An AMOUNT is a size such as 24GiB or 512M. Examples:
   gpumem simulate --memory 24GiB -- python train.py
+  gpumem simulate --gpu A100-40GB --measure -- torchrun --nproc-per-node 8 train.py
   gpumem simulate --memory 80GiB --mode off --stats native.json -- python train.py
   gpumem simulate --memory 8GiB --gpus 2 --strict -- ./my_cuda_program)";
 
@@ -94,10 +95,25 @@ void AddGate(CLI::App& command, GateFlags& flags) {
 }
 
 void AddSimulation(CLI::App& command, Simulation& simulation) {
-  command.add_option("--memory", simulation.memory, "Memory of each GPU")
-      ->type_name("AMOUNT")
-      ->required();
-  command.add_option("--gpus", simulation.gpus, "Number of GPUs (default: 1)")->type_name("N");
+  command.add_option("--memory", simulation.memory, "Memory of each GPU")->type_name("AMOUNT");
+  command.add_option("--gpu", simulation.gpu, "Or a card, such as T4, RTX4090, A100-80GB or H100")
+      ->type_name("NAME");
+  command
+      .add_option("--gpus", simulation.gpus,
+                  "Number of GPUs (default: 1, or torchrun's --nproc-per-node)")
+      ->type_name("N");
+  command.add_flag("--measure", simulation.measure,
+                   "Let the job exceed the card, to learn its full need");
+  command
+      .add_option("--allow-writes", simulation.allowed_writes,
+                  "Really write here; other writes are discarded. May be repeated")
+      ->type_name("PATH")
+      ->allow_extra_args(false)
+      ->take_all();
+  command
+      .add_option("--spin-timeout", simulation.spin_timeout,
+                  "End a job that waits this long for a computed value (default: 30)")
+      ->type_name("SECONDS");
   command
       .add_option("--context-overhead", simulation.context_overhead,
                   "What each context takes of its GPU (default: 512MiB, or an eighth if less)")
@@ -185,7 +201,7 @@ int Main(int argc, char** argv) {
   char** const separator = std::find(argv, end, std::string_view("--"));
   Job job = {.command = {std::min(separator + 1, end), end}};
   GateFlags gate_flags;
-  Simulation simulation;
+  Simulation simulation = {.typed = {argv, end}};
   ReplayRequest replay_request;
   ReportRequest report_request;
   DoctorRequest doctor_request;
@@ -196,7 +212,8 @@ int Main(int argc, char** argv) {
   app.allow_extras()->require_subcommand(0, 1)->footer(kExamples);
   app.set_version_flag("--version", "gpumem " GPUMEM_VERSION);
   CLI::App& run = *app.add_subcommand("run", "Run a command with the library preloaded");
-  CLI::App& simulate = *app.add_subcommand("simulate", "The same, on simulated GPUs");
+  CLI::App& simulate =
+      *app.add_subcommand("simulate", "A dry run on simulated GPUs: does the job fit?");
   CLI::App& report = *app.add_subcommand("report", "Summarise a job, in text or as a page");
   CLI::App& replay = *app.add_subcommand("replay", "Run an allocation trace through the arena");
   CLI::App& doctor = *app.add_subcommand("doctor", "Check this machine's GPUs and frameworks");

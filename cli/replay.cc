@@ -38,7 +38,7 @@ double Rounded(double value, int places) {
   return std::round(value * scale) / scale;
 }
 
-Figure Count(std::string_view name, int64_t count) { return {name, count}; }
+Figure CountFigure(std::string_view name, int64_t count) { return {name, count}; }
 Figure Size(std::string_view name, Bytes size) { return {name, size.count(), Format(size)}; }
 
 Figures MemoryFigures(const Replay& replay, const DeviceReplay& device) {
@@ -65,15 +65,15 @@ Figures MemoryFigures(const Replay& replay, const DeviceReplay& device) {
 }
 
 Figures CallFigures(const DriverCalls& calls) {
-  return {Count("cuMemAddressReserve", calls.reservations),
-          Count("cuMemCreate", calls.creates),
-          Count("cuMemMap", calls.maps),
-          Count("cuMemSetAccess", calls.grants),
-          Count("cuMemUnmap", calls.unmaps),
-          Count("cuMemRelease", calls.releases),
-          Count("cuEventRecord", calls.stream_marks),
-          Count("cuCtxRecordEvent", calls.device_marks),
-          Count("cuEventSynchronize", calls.waits)};
+  return {CountFigure("cuMemAddressReserve", calls.reservations),
+          CountFigure("cuMemCreate", calls.creates),
+          CountFigure("cuMemMap", calls.maps),
+          CountFigure("cuMemSetAccess", calls.grants),
+          CountFigure("cuMemUnmap", calls.unmaps),
+          CountFigure("cuMemRelease", calls.releases),
+          CountFigure("cuEventRecord", calls.stream_marks),
+          CountFigure("cuCtxRecordEvent", calls.device_marks),
+          CountFigure("cuEventSynchronize", calls.waits)};
 }
 
 Figure TimeFigure(const DriverCalls& calls) {
@@ -119,7 +119,7 @@ ordered_json ObjectOf(const Figures& figures) {
 
 ordered_json DeviceJson(const Replay& replay, const DeviceReplay& device) {
   Figures figures = MemoryFigures(replay, device);
-  figures.insert(figures.end(), {Count("device", device.device),
+  figures.insert(figures.end(), {CountFigure("device", device.device),
                                  {"calls", ObjectOf(CallFigures(device.calls))},
                                  TimeFigure(device.calls)});
   return ObjectOf(figures);
@@ -144,10 +144,11 @@ std::string AsJson(const Replay& replay, std::optional<Bytes> capacity) {
     json["fits"] = !replay.first_failure;
   }
   if (const std::optional<trace::Failure>& failure = replay.first_failure) {
-    json["first_failure"] = ObjectOf(
-        {Count("device", failure->device), Count(replay.trace.position_unit, failure->position),
-         Count("step", failure->step), Size("requested_bytes", failure->requested),
-         Size("live_bytes", failure->live)});
+    json["first_failure"] =
+        ObjectOf({CountFigure("device", failure->device),
+                  CountFigure(replay.trace.position_unit, failure->position),
+                  CountFigure("step", failure->step), Size("requested_bytes", failure->requested),
+                  Size("live_bytes", failure->live)});
   }
   return json.dump() + "\n";
 }

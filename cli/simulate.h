@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "cli/run.h"
@@ -12,8 +13,13 @@ namespace gpumem::cli {
 
 // The flags, as they were typed.
 struct Simulation {
-  std::string memory;
-  std::string gpus = "1";
+  std::vector<std::string> typed;  // The whole command line.
+  std::optional<std::string> memory;
+  std::optional<std::string> gpu;
+  std::optional<std::string> gpus;
+  bool measure = false;
+  std::vector<std::string> allowed_writes;
+  std::string spin_timeout = "30";
   std::optional<std::string> context_overhead;
   bool strict = false;
   bool mapping_stalls = false;

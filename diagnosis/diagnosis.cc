@@ -130,6 +130,7 @@ Findings Diagnosis::OnProgramEnd() {
 }
 
 Findings Diagnosis::OnStop() {
+  stopped_ = true;
   keeper_.docket().Release(found_);
   return TakeFindings();
 }
@@ -141,14 +142,20 @@ Summary Diagnosis::Summarize(const Gauge& peak_held) const {
                   .cleared_lines = keeper_.CountLines(LeakState::kCleared),
                   .unjudged = keeper_.coverage().Summarize(sites_, devices()),
                   .failures = failures_.failures(),
-                  .untold_failure = failures_.untold()};
+                  .untold_failure = failures_.untold(),
+                  .stopped = stopped_};
   for (int device = 0; std::cmp_less(device, devices().size()); ++device) {
     if (!devices()[device].used) continue;
     const auto at_peak = [&](AccountId id) { return ledger_.AtPeak(id); };
+    std::map<Phase, Bytes> phases;
+    for (AccountId id = 0; id < ledger_.account_count(); ++id) {
+      if (ledger_.account(id).device == device) phases[ledger_.account(id).phase] += at_peak(id);
+    }
     summary.devices.push_back({.device = device,
                                .peak_live = devices()[device].peak,
                                .peak_held = peak_held(device),
-                               .sites = LargestShares(sites_, ledger_, device, at_peak)});
+                               .sites = LargestShares(sites_, ledger_, device, at_peak),
+                               .phases = std::move(phases)});
   }
   return summary;
 }

@@ -107,6 +107,7 @@ class Diagnosis {
   Forecaster forecaster_{sites_, ledger_};
   FailureGate failures_;
   bool has_new_state_ = true;  // Whether this step has made state that later ones will carry.
+  bool stopped_ = false;
   int64_t steps_followed_ = 0;
 
   // When each stream of each device was first used.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -130,8 +131,9 @@ struct DeviceSummary {
   int device = 0;
   Bytes peak_live;
   Bytes peak_held;
-  Bytes total;               // Zero if it is not known.
-  std::vector<Share> sites;  // The lines that held most at the peak, largest first.
+  Bytes total;                    // Zero if it is not known.
+  std::vector<Share> sites;       // The lines that held most at the peak, largest first.
+  std::map<Phase, Bytes> phases;  // Likewise, of every phase that allocated.
 };
 
 // What the verdicts do not cover.
@@ -151,6 +153,7 @@ struct Summary {
   std::vector<DeviceSummary> devices;
   int64_t failures = 0;
   std::shared_ptr<const OutOfMemory> untold_failure;  // The last, if nothing got past it.
+  bool stopped = false;  // The program had more to do, but its steps were used up.
 };
 
 }  // namespace gpumem

@@ -96,6 +96,10 @@ std::string ReportLeak(const Stamp& stamp, const Leak& leak) {
 std::string ReportSummary(const Stamp& stamp, const Summary& summary) {
   std::string lines;
   for (const DeviceSummary& device : summary.devices) {
+    JsonObject phases;
+    for (const auto& [phase, bytes] : device.phases) {
+      phases.Add(phase == Phase::kUnknown ? "unknown" : PhaseName(phase), bytes);
+    }
     lines += ReportEvent("summary", stamp)
                  .Add("device", device.device)
                  .Add("steps", summary.steps)
@@ -107,6 +111,8 @@ std::string ReportSummary(const Stamp& stamp, const Summary& summary) {
                                         summary.unjudged.passes == 0)
                  .Add("suspect_lines", summary.suspect_lines)
                  .Add("growing_lines", summary.growing_lines)
+                 .AddFlag("stopped", summary.stopped)
+                 .Add("phases", phases)
                  .Add("sites", ReportShares(device.sites))
                  .Line();
   }

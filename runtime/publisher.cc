@@ -86,6 +86,7 @@ Publisher::Publisher(std::string_view report_path, const ProcessIdentity& proces
     absl::StatusOr<LineFile> file =
         access(path, W_OK) == 0 ? LineFile::Open(path) : absl::NotFoundError(path);
     if (file.ok()) verdicts_ = *std::move(file);
+    verdicts_have_steps_ = file.ok() && std::getenv("LIBGPUMEM_VERDICTS_HAVE_STEPS") != nullptr;
   }
   if (report_path.empty()) return;
   report_path_ = ExpandOutputPath(report_path, process, ".jsonl");
@@ -115,7 +116,7 @@ void Publisher::Publish(Findings findings, absl::FunctionRef<std::optional<Bytes
     }
   }
   std::string steps;
-  if (report_ && !report_failed_) {
+  if (verdicts_have_steps_ || (report_ && !report_failed_)) {
     for (const Step& step : findings.steps) steps += ReportStep(stamp, step, room);
   }
   if (findings.definition) {
@@ -174,6 +175,7 @@ Stamp Publisher::Now() const {
 }
 
 void Publisher::Report(std::string_view steps, std::string_view verdicts) {
+  if (verdicts_have_steps_ && !steps.empty()) verdicts_->Append(steps).IgnoreError();
   if (verdicts_ && !verdicts.empty()) verdicts_->Append(verdicts).IgnoreError();
   if (!report_ || report_failed_ || (steps.empty() && verdicts.empty())) return;
   const absl::Status status = report_->Append(absl::StrCat(steps, verdicts));

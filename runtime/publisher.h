@@ -50,7 +50,8 @@ class Publisher {
   std::optional<LineFile> report_;
   std::atomic<bool> report_failed_ = false;
   std::atomic<uint64_t> devices_forecast_ = 0;  // A bit for each that has had its warning.
-  std::optional<LineFile> verdicts_;  // The report without its steps, for `gpumem run --fail-on`.
+  std::optional<LineFile> verdicts_;  // The report, for the `gpumem` command that ran this process.
+  bool verdicts_have_steps_ = false;
 };
 
 }  // namespace gpumem

@@ -19,7 +19,10 @@ from typing import IO
 Command = Sequence[str | Path]
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
-SIMULATE: Command = [BUILD / "bin/gpumem", "simulate", "--memory", "80GiB", "--max-steps", "all"]
+SIMULATE: Command = [
+    *(BUILD / "bin/gpumem", "simulate", "--memory", "80GiB"),
+    *("--max-steps", "all", "--allow-writes", "/"),
+]
 
 # A worker that fell back to observing would be PyTorch's allocator under gpumem's name.
 WITH_GPUMEM = ["--mode", "replace", "--no-fallback", "--"]

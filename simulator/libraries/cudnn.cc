@@ -167,6 +167,9 @@ GPUSIM_EXPORT cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t de
     case CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE:
     case CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE:
       return answer_number(0);
+    case CUDNN_ATTR_ENGINECFG_SHARED_MEMORY_USED:
+      if (capacity > 0 && values != nullptr) *static_cast<int32_t*>(values) = 0;
+      return answer(1);
     default:
       return static_cast<cudnnStatus_t>(
           FailUnmodelled("this attribute of cudnnBackendGetAttribute"));

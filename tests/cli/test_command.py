@@ -165,7 +165,7 @@ def test_it_works_from_a_folder_with_a_space_and_a_colon():
     job = jobs.run([*command, "--", "cat", "/proc/self/maps"], env={"TMPDIR": str(prefix)})
     assert f"{prefix}/lib/libgpumem.so" in job.stdout
     assert f"{prefix}/lib/gpumem-sim/libcuda.so.1" in job.stdout
-    assert len(job.stderr.splitlines()) == 1  # The banner.
+    assert len(job.with_answer_apart().stderr.splitlines()) == 1  # The banner.
 
 
 def test_the_banner_says_that_values_are_meaningless():

@@ -14,7 +14,7 @@ foreach(program driver_contract_test driver_costs)
   set_target_properties(${program} PROPERTIES SKIP_BUILD_RPATH ON)
 endforeach()
 
-set(simulate gpumem_cli simulate --memory 4GiB --gpus 2 --mode off)
+set(simulate gpumem_cli simulate --memory 4GiB --gpus 2 --mode off --allow-writes /)
 add_test(NAME driver_contract COMMAND ${simulate} -- $<TARGET_FILE:driver_contract_test>)
 add_test(NAME driver_contract_strict
   COMMAND ${simulate} --strict -- $<TARGET_FILE:driver_contract_test>)

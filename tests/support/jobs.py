@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,10 @@ PROGRAMS = BUILD / "tests"
 MIB = 1 << 20
 GIB = 1 << 30
 
+ANSWER = re.compile(
+    r"gpumem: (the job (fits|does not fit)|cannot tell whether the job).*\n( .*\n)*"
+)
+
 
 @dataclass
 class Job:
@@ -26,6 +31,16 @@ class Job:
     stderr: str
     report: list[dict]
     stats: dict | None = None
+    fit: dict | None = None
+    answer: str = ""
+
+    def with_answer_apart(self):
+        """Moves a dry run's answer out of the report and the log, leaving what the job wrote."""
+        if self.report and self.report[-1]["event"] == "fit":
+            self.fit = self.report.pop()
+        if found := ANSWER.search(self.stderr):
+            self.answer, self.stderr = found[0], self.stderr.replace(found[0], "")
+        return self
 
     def events(self, name):
         return [event for event in self.report if event["event"] == name]
@@ -63,15 +78,17 @@ def run(command, *, env=None, status=0, timeout=300):
 
 
 def simulate(command, *, memory="8GiB", flags=(), **options):
-    """Runs `command` under `gpumem simulate`, to its end, with contexts that take no memory."""
+    """Runs `command` under `gpumem simulate`, to its end, with its writes allowed and with
+    contexts that take no memory."""
     with tempfile.TemporaryDirectory() as folder:
         stats = Path(folder) / "stats.json"
         defaults = ["--memory", memory, "--context-overhead", "0", "--max-steps", "all"]
+        defaults += ["--allow-writes", "/"]
         job = run(
             [GPUMEM, "simulate", *defaults, "--stats", stats, *flags, "--", *command], **options
         )
         job.stats = json.loads(stats.read_text())
-    return job
+    return job.with_answer_apart()
 
 
 def python(source, name="job.py"):

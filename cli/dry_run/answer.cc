@@ -1,0 +1,337 @@
+#include "cli/dry_run/answer.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "base/line_file.h"
+#include "base/process_identity.h"
+#include "base/read_file.h"
+#include "base/text.h"
+#include "cli/dry_run/cards.h"
+#include "diagnosis/memory/memory_text.h"
+#include "diagnosis/report.h"
+#include "diagnosis/site_text.h"
+#include "policies/amount.h"
+
+namespace gpumem::cli {
+namespace {
+
+constexpr size_t kAnswerWidth = 100;
+constexpr size_t kSitesInAnswer = 5;
+// What the simulator leaves out may well take this much.
+constexpr Bytes kPrudentMargin = GiB(1);
+constexpr Bytes kSmallestCheckpoint = KiB(4);
+constexpr Bytes kDownloadWorthKeeping = MiB(100);
+
+// A second run should neither add to this one's files nor be judged as it was.
+constexpr std::array<std::string_view, 7> kFlagsOfOneRun = {
+    "--mode", "--report", "--trace", "--log", "--stats", "--fail-on", "--max-peak"};
+
+std::string Paragraph(std::string_view text) {
+  std::string lines = "\n ";
+  size_t start = 0;
+  for (const std::string_view word : absl::StrSplit(text, ' ')) {
+    if (lines.size() - start + word.size() > kAnswerWidth) {
+      start = lines.size();
+      lines += "\n   ";
+    }
+    absl::StrAppend(&lines, " ", word);
+  }
+  return lines;
+}
+
+std::string ForShell(const std::string& word) {
+  const auto is_plain = [](char letter) {
+    return absl::ascii_isalnum(letter) ||
+           std::string_view("-_./=:,+%@").find(letter) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  if (Printable(word) == word)
+    return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", R"('\'')"}}), "'");
+  return absl::StrCat("$'", Printable(absl::StrReplaceAll(word, {{"\\", "\\\\"}, {"'", "\\'"}})),
+                      "'");
+}
+
+// On a line of its own, with `flags` added.
+std::string CommandAgain(std::string_view setting, const std::vector<std::string>& typed,
+                         std::string_view flags) {
+  std::string line = absl::StrCat("\n    ", setting);
+  const auto separator = std::ranges::find(typed, "--");
+  for (auto word = typed.begin(); word != typed.end(); ++word) {
+    if (word == separator) line += flags;
+    const std::string name = word->substr(0, word->find('='));
+    if (word < separator && std::ranges::count(kFlagsOfOneRun, name) > 0) {
+      if (name == *word) ++word;
+    } else {
+      absl::StrAppend(&line, ForShell(*word), " ");
+    }
+  }
+  line.pop_back();
+  return line;
+}
+
+SourceView ViewFromHere() {
+  std::error_code error;
+  return {std::filesystem::current_path(error), [](const Frame& frame) {
+            const std::vector<std::string> lines =
+                absl::StrSplit(ReadFile(frame.file, MiB(16)), '\n');
+            return frame.line > 0 && std::cmp_less_equal(frame.line, lines.size())
+                       ? lines[frame.line - 1]
+                       : "";
+          }};
+}
+
+class Answer {
+ public:
+  Answer(const Fit& fit, const Evidence& evidence, const Protection& protection,
+         const std::vector<std::string>& typed)
+      : fit_(fit),
+        evidence_(evidence),
+        protection_(protection),
+        typed_(typed),
+        discarded_(protection.Survey()) {}
+
+  std::string Details() const {
+    if (fit_.fits) return absl::StrCat(Peak(), Cards(), Coverage(), Assumptions(), Files());
+    if (fit_.ending == Ending::kSpin || !UsedGpu()) return NoGpuHint() + Files();
+    return Paragraph(absl::StrCat("It took ", Format(fit_.needed), " of GPU ", fit_.device,
+                                  " in what was seen.")) +
+           Files();
+  }
+
+ private:
+  bool UsedGpu() const { return evidence_.machine.devices[fit_.device].peak_bytes > 0; }
+  bool Measured() const { return evidence_.config.hidden_bytes > 0; }
+  bool Replaced() const { return fit_.process != nullptr && !fit_.process->observed; }
+  bool Saw(Phase phase) const {
+    return std::ranges::any_of(evidence_.processes,
+                               [&](const auto& process) { return process.Saw(phase); });
+  }
+
+  // Only PyTorch's are told apart.
+  bool KnowsPhases() const {
+    return Saw(Phase::kForward) || Saw(Phase::kBackward) || Saw(Phase::kEvaluation);
+  }
+
+  std::vector<Share> SitesAtPeak() const {
+    std::vector<Share> sites = fit_.peak->sites;
+    for (Share& share : sites) {
+      if (!KnowsPhases()) share.site.phase = Phase::kUnknown;
+    }
+    return sites;
+  }
+
+  std::string NoGpuHint() const {
+    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    if (visible == nullptr || UsedGpu()) return "";
+    return Paragraph(absl::StrCat("CUDA_VISIBLE_DEVICES is '", Printable(visible),
+                                  "', which applies to simulated GPUs too."));
+  }
+
+  std::string Peak() const {
+    const gpusim::FullestMoment& fullest = evidence_.machine.devices[fit_.device].fullest;
+    if (fullest.holder_bytes == 0) return "";
+    const auto row = [](Bytes bytes, std::string_view text) {
+      return bytes > Bytes() ? absl::StrFormat("\n%12s  %s", Format(bytes), text) : "";
+    };
+    std::string text = absl::StrCat("\n  At the peak", fit_.at_least ? " that it reached" : "");
+    if (evidence_.config.device_count > 1) {
+      absl::StrAppend(&text, ", on GPU ", fit_.device, " of ", evidence_.config.device_count);
+      if (fit_.process != nullptr && fit_.process->rank > 0)
+        absl::StrAppend(&text, " (rank ", fit_.process->rank, ")");
+    }
+    text += ":";
+
+    const Bytes own = Bytes::FromSize(fullest.holder_bytes);
+    const Bytes contexts = Bytes::FromSize(fullest.context_bytes);
+    if (fit_.peak == nullptr || fit_.process->pid != fullest.holder) {
+      text += row(own, "taken by the framework's allocator, its cache included");
+    } else {
+      std::vector<std::string> phases;
+      for (const auto& [phase, bytes] : fit_.peak->phases) {
+        if (KnowsPhases() && phase != Phase::kUnknown && bytes * 50 >= fit_.peak->live)
+          phases.push_back(absl::StrCat(PhaseName(phase), " ", Format(bytes)));
+      }
+      // Processes that share a device need not peak together.
+      const Bytes live = std::min(fit_.peak->live, own);
+      absl::StrAppend(
+          &text,
+          row(live,
+              absl::StrCat("tensors", phases.empty() ? "" : ": ", absl::StrJoin(phases, ", "))),
+          ShareRows(SitesAtPeak(), kSitesInAnswer, 6, ViewFromHere()),
+          row(own - live, "held beyond the tensors: idle, rounding, libraries' buffers"));
+    }
+    const bool several = fullest.context_bytes > evidence_.config.context_bytes;
+    return absl::StrCat(
+        text, row(Bytes::FromSize(fullest.bytes) - own - contexts, "the job's other processes"),
+        row(contexts, several ? "CUDA contexts, as assumed by --context-overhead"
+                              : "the CUDA context, as assumed by --context-overhead"));
+  }
+
+  std::string Cards() const {
+    std::vector<std::string_view> small;
+    std::vector<std::string_view> tight;
+    std::vector<std::string_view> roomy;
+    for (const CardModel& card : CardModels()) {
+      (card.memory < fit_.needed                    ? small
+       : card.memory < fit_.needed + kPrudentMargin ? tight
+                                                    : roomy)
+          .push_back(card.name);
+    }
+    const auto list = [](std::string_view title, const std::vector<std::string_view>& names) {
+      return names.empty() ? "" : Paragraph(absl::StrCat(title, absl::StrJoin(names, ", "), "."));
+    };
+    if (fit_.at_least) {
+      const bool can_measure = fit_.ending == Ending::kOutOfMemory && !Measured();
+      return list("Too small: ", small) +
+             (can_measure
+                  ? Paragraph("For its full need, and the cards that would hold it:") +
+                        CommandAgain("", typed_,
+                                     Replaced() ? "--measure " : "--mode observe --measure ")
+                  : "");
+    }
+    if (tight.empty() && roomy.empty()) return Paragraph("No common card would hold it.");
+    return list("Cards that would hold it: ", roomy) + list("With under 1 GiB to spare: ", tight);
+  }
+
+  std::string Coverage() const {
+    std::string text;
+    int64_t failures = 0;
+    for (const ProcessEvidence& process : evidence_.processes) failures += process.failures;
+    if (failures > 0 && fit_.ending != Ending::kOutOfMemory) {
+      text += Paragraph(absl::StrCat("It got past ", Count(failures, "failed allocation"),
+                                     ", so it may be adapting to the card."));
+    }
+
+    const bool saved =
+        Bytes::FromSize(evidence_.machine.downloaded_bytes) >= kSmallestCheckpoint &&
+        (protection_.lets_writes_through() || discarded_.output_bytes >= kSmallestCheckpoint);
+    std::vector<std::string> unseen;
+    if (KnowsPhases() && !Saw(Phase::kBackward)) unseen.emplace_back("training");
+    if (!Saw(Phase::kEvaluation) && (KnowsPhases() || fit_.ending != Ending::kEnd)) {
+      unseen.emplace_back(KnowsPhases() ? "evaluation" : "any later evaluation");
+    }
+    if (!saved) unseen.emplace_back("saving a checkpoint");
+    if (fit_.ending == Ending::kMaxSteps) {
+      unseen.push_back(
+          absl::StrCat("the steps after step ", fit_.steps, " (--max-steps all runs them)"));
+    }
+    return absl::StrCat(
+        text, fit_.ending == Ending::kEnd ? Paragraph("The job ran to its end.") : "",
+        unseen.empty() ? ""
+                       : Paragraph(absl::StrCat("Not seen: ", absl::StrJoin(unseen, ", "), ".")));
+  }
+
+  std::string Assumptions() const {
+    const std::string omissions = Paragraph(
+        "This is simulated. It leaves out library workspaces (cuDNN, cuBLAS, NCCL) and sizes that "
+        "depend on computed values, so keep a margin.");
+    if (Replaced()) {
+      return omissions +
+             Paragraph("It assumes that the job runs under gpumem. For the stock allocator:") +
+             CommandAgain("GPUMEM_MODE=off ", typed_, "");
+    }
+    return omissions + Paragraph(absl::StrCat(
+                           "It is for the framework's stock allocator, not gpumem's.",
+                           Measured() ? " On a full card that allocator empties its cache, and may "
+                                        "do with less; run it without --measure to see."
+                                      : ""));
+  }
+
+  std::string Files() const {
+    std::string text;
+    if (discarded_.output_bytes > Bytes()) {
+      text += Paragraph(absl::StrCat("The ", Format(discarded_.output_bytes), " that it wrote ",
+                                     protection_.lets_writes_through()
+                                         ? "outside --allow-writes was discarded."
+                                         : "was discarded; your files are unchanged."));
+    }
+    if (discarded_.download_bytes >= kDownloadWorthKeeping) {
+      absl::StrAppend(&text,
+                      Paragraph(absl::StrCat("It downloaded ", Format(discarded_.download_bytes),
+                                             ". To keep that next time, add:")),
+                      "\n    --allow-writes ", ForShell(discarded_.download_folder));
+    }
+    if (fit_.ending == Ending::kError && !protection_.hindrance().empty())
+      text += Paragraph(protection_.hindrance());
+    return text;
+  }
+
+  const Fit& fit_;
+  const Evidence& evidence_;
+  const Protection& protection_;
+  const std::vector<std::string>& typed_;
+  const Discarded discarded_;
+};
+
+std::string_view EndingName(Ending ending) {
+  switch (ending) {
+    case Ending::kEnd:
+      return "end";
+    case Ending::kMaxSteps:
+      return "max_steps";
+    case Ending::kOutOfMemory:
+      return "oom";
+    case Ending::kError:
+      return "error";
+    case Ending::kSpin:
+      return "spin";
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string DescribeFit(const Fit& fit, const Evidence& evidence, const Protection& protection,
+                        const std::vector<std::string>& typed, const Terminal& terminal) {
+  Tone tone = Tone::kWarning;
+  if (fit.fits && !fit.steps_until_full) tone = *fit.fits ? Tone::kGood : Tone::kBad;
+  return terminal.Paint(tone, fit.verdict) + Answer(fit, evidence, protection, typed).Details();
+}
+
+absl::Status ReportFit(const Fit& fit, const Evidence& evidence) {
+  const char* setting = std::getenv("GPUMEM_REPORT");
+  const std::string_view pattern = StripValue(setting == nullptr ? "" : setting);
+  if (pattern.empty()) return absl::OkStatus();
+
+  ProcessIdentity identity = ProcessIdentity::Current();
+  std::string run_id =
+      identity.job.empty() ? absl::StrCat("simulate-", identity.pid) : identity.job;
+  if (fit.process != nullptr) {
+    run_id = fit.process->run_id;
+    identity.pid = fit.process->pid;
+    identity.rank = fit.process->rank;
+    // A run's id is the job's, if its launcher gave it one.
+    ProcessIdentity launched = identity;
+    launched.job = run_id;
+    if (access(ExpandOutputPath(pattern, launched, ".jsonl").c_str(), F_OK) == 0)
+      identity = launched;
+  }
+
+  JsonObject event = ReportEvent("fit", {std::chrono::system_clock::now(), run_id, identity.host,
+                                         identity.pid, identity.rank});
+  (fit.fits ? event.AddFlag("fits", *fit.fits) : event.AddJson("fits", "null"))
+      .Add("needed_bytes", fit.needed)
+      .AddFlag("at_least", fit.at_least)
+      .Add("total_bytes", Bytes::FromSize(evidence.config.card_bytes()))
+      .Add("device", fit.device)
+      .Add("steps", fit.steps)
+      .Add("stopped_by", EndingName(fit.ending))
+      .Add("verdict", fit.verdict);
+  if (fit.steps_until_full) event.Add("steps_until_full", fit.steps_until_full);
+  const absl::StatusOr<LineFile> report =
+      LineFile::Open(ExpandOutputPath(pattern, identity, ".jsonl"));
+  return report.ok() ? report->Append(event.Line()) : report.status();
+}
+
+}  // namespace gpumem::cli

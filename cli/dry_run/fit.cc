@@ -1,0 +1,247 @@
+#include "cli/dry_run/fit.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "diagnosis/site_text.h"
+
+namespace gpumem::cli {
+namespace {
+
+// The optimizer's state is born in the first, after its peak.
+constexpr int64_t kFewestStepsToFit = 2;
+
+class FitJudge {
+ public:
+  explicit FitJudge(const Evidence& evidence)
+      : evidence_(evidence), card_(Bytes::FromSize(evidence.config.card_bytes())) {}
+
+  Fit Judge() && {
+    FindFullest();
+    CountSteps();
+    if (evidence_.spun) {
+      fit_.ending = Ending::kSpin;
+      Conclude("it kept waiting for a computed value, and was ended");
+    } else if (RanOutOfMemory()) {
+      fit_.ending = Ending::kOutOfMemory;
+    } else if (const std::string crash = Crash(); !crash.empty()) {
+      fit_.ending = Ending::kError;
+      Conclude(absl::StrCat(crash, UsedGpu() ? "" : " before it allocated on a GPU"));
+    } else {
+      Conclude(Doubt());
+    }
+    return std::move(fit_);
+  }
+
+ private:
+  const gpusim::FullestMoment& Fullest() const {
+    return evidence_.machine.devices[fit_.device].fullest;
+  }
+
+  bool UsedGpu() const {
+    return std::ranges::any_of(evidence_.machine.devices,
+                               [](const auto& device) { return device.peak_bytes > 0; });
+  }
+
+  PythonNotes NotesOn(int pid) const {
+    const auto notes = evidence_.notes.find(pid);
+    return notes == evidence_.notes.end() ? PythonNotes() : notes->second;
+  }
+
+  std::string NameOf(const ProcessEvidence& process) const {
+    if (evidence_.processes.size() == 1) return "it";
+    return process.rank > 0 ? absl::StrCat("rank ", process.rank)
+                            : absl::StrCat("process ", process.pid);
+  }
+
+  void FindFullest() {
+    const auto& devices = evidence_.machine.devices;
+    const auto fullest = std::ranges::max_element(
+        devices, {}, [](const auto& device) { return device.fullest.bytes; });
+    fit_.device = static_cast<int>(fullest - devices.begin());
+    fit_.needed = Bytes::FromSize(Fullest().bytes);
+    for (const ProcessEvidence& process : evidence_.processes) {
+      if (fit_.process == nullptr || process.pid == Fullest().holder) Choose(process);
+    }
+  }
+
+  // A process numbers its devices in its own way, but none is fuller than the machine's fullest.
+  void Choose(const ProcessEvidence& process) {
+    fit_.process = &process;
+    fit_.peak = nullptr;
+    for (const auto& [device, peak] : process.peaks) {
+      if (fit_.peak == nullptr ||
+          std::pair(peak.held, peak.live) > std::pair(fit_.peak->held, fit_.peak->live))
+        fit_.peak = &peak;
+    }
+  }
+
+  void CountSteps() {
+    bool stopped = false;
+    for (const ProcessEvidence& process : evidence_.processes) {
+      fit_.steps = std::max(fit_.steps, process.steps);
+      stopped |= process.stopped;
+    }
+    for (const auto& [pid, notes] : evidence_.notes) {
+      fit_.steps = std::max(fit_.steps, notes.steps);
+      stopped |= notes.stopped;
+    }
+    if (stopped) fit_.ending = Ending::kMaxSteps;
+  }
+
+  // A batch-size finder fails on purpose, and then goes on.
+  bool DiedOfItsFailure(const ProcessEvidence& process) const {
+    if (!process.last_failure) return false;
+    const PythonNotes notes = NotesOn(process.pid);
+    if (!notes.error.empty()) return notes.error_is_memory;
+    // The step in which a program ends may be counted, though it was cut short.
+    return process.steps <= process.last_failure->step;
+  }
+
+  bool RanOutOfMemory() {
+    const Bytes whole = Bytes::FromSize(evidence_.config.device_bytes);
+    for (const ProcessEvidence& process : evidence_.processes) {
+      if (!DiedOfItsFailure(process)) continue;
+      const ProcessEvidence::Failure& failure = *process.last_failure;
+      if (process.pid != Fullest().holder && failure.device < evidence_.config.device_count)
+        fit_.device = failure.device;
+      Choose(process);
+      const Bytes had = failure.is_limit ? Bytes::FromSize(Fullest().bytes) : whole;
+      return Refute(had + std::max(failure.shortfall, process.forecast_shortfall),
+                    absl::StrCat(NameOf(process), " ran out of memory in step ", failure.step, ": ",
+                                 failure.verdict));
+    }
+    // The library does not see every allocator's failures, and may be off.
+    for (int device = 0; device < evidence_.config.device_count; ++device) {
+      const gpusim::Shortage& shortage = evidence_.machine.devices[device].shortage;
+      const PythonNotes notes = NotesOn(shortage.pid);
+      const bool is_watched =
+          std::ranges::count(evidence_.processes, shortage.pid, &ProcessEvidence::pid) > 0;
+      if (shortage.pid == 0 || (notes.error.empty() ? is_watched : !notes.error_is_memory))
+        continue;
+      fit_.device = device;
+      return Refute(
+          Bytes::FromSize(shortage.used_bytes) + Bytes::FromSize(shortage.requested_bytes),
+          "it ran out of memory");
+    }
+    for (const auto& [pid, notes] : evidence_.notes) {
+      if (notes.error_is_memory) return Refute(fit_.needed, "it ran out of memory");
+    }
+    return false;
+  }
+
+  bool Refute(Bytes needed, std::string_view reason) {
+    fit_.fits = false;
+    fit_.at_least = true;
+    fit_.needed = needed;
+    const std::string need = absl::StrCat(", and needs at least ", Format(needed));
+    fit_.verdict = absl::StrCat(
+        "the job does not fit ",
+        needed > card_ ? "in " + Format(card_) + need : "in what it may use", "; ", reason);
+    return true;
+  }
+
+  // A launcher or a shell script may hide a failure from its status.
+  std::string Crash() const {
+    for (const ProcessEvidence& process : evidence_.processes) {
+      const PythonNotes notes = NotesOn(process.pid);
+      if (!notes.error.empty()) return absl::StrCat(NameOf(process), " failed with ", notes.error);
+    }
+    for (const auto& [pid, notes] : evidence_.notes) {
+      if (evidence_.processes.empty() && !notes.error.empty())
+        return "it failed with " + notes.error;
+    }
+    const Outcome& outcome = evidence_.outcome;
+    if (outcome.signal != 0)
+      return absl::StrCat("it was ended by a signal (", strsignal(outcome.signal), ")");
+    if (outcome.status != 0) return absl::StrCat("it failed with status ", outcome.status);
+    for (const ProcessEvidence& process : evidence_.processes) {
+      // Stopping one process can take its workers and peers along.
+      if (process.summarized || NotesOn(process.pid).forked_status == 0 ||
+          fit_.ending == Ending::kMaxSteps)
+        continue;
+      if (process.steps > 0 || fit_.steps == 0)
+        return absl::StrCat(NameOf(process), " ended abruptly, as when it is killed");
+    }
+    return "";
+  }
+
+  // Of a job that did not fail.
+  std::string Doubt() const {
+    if (!UsedGpu()) return "it never allocated on a GPU";
+    const auto too_few = [](std::string_view who, int64_t steps) {
+      return absl::StrCat(who, " ran ", Count(steps, "step"),
+                          ", and the second is often the first to need all of its memory");
+    };
+    for (const ProcessEvidence& process : evidence_.processes) {
+      const bool loops =
+          process.Trains() || process.stopped || (!process.summarized && process.steps > 0);
+      if (loops && process.steps < kFewestStepsToFit)
+        return too_few(NameOf(process), process.steps);
+      // The passes of a waiting loop repeat, and so look like steps.
+      if (process.stopped && !process.Trains() && process.Saw(Phase::kForward) &&
+          std::cmp_greater_equal(evidence_.machine.polling.reads, process.steps)) {
+        return "it was stopped in a loop that does not train, and may be waiting for a computed "
+               "value that never changes here";
+      }
+    }
+    return evidence_.processes.empty() && fit_.steps == 1 ? too_few("it", 1) : "";
+  }
+
+  // With more room than the card has, an allocator keeps what it would have given back.
+  Bytes LeastNeeded() const {
+    if (fit_.peak == nullptr) return fit_.needed;
+    return fit_.needed -
+           std::max(Bytes::FromSize(Fullest().holder_bytes) - fit_.peak->live, Bytes());
+  }
+
+  void Conclude(const std::string& doubt) {
+    fit_.at_least = !doubt.empty();
+    const std::string need =
+        absl::StrCat("needs ", fit_.at_least ? "at least " : "about ", Format(fit_.needed));
+    if (LeastNeeded() > card_) {
+      fit_.fits = false;
+      fit_.verdict = absl::StrCat("the job does not fit in ", Format(card_), ": it ", need,
+                                  fit_.at_least ? "; " : "", doubt);
+    } else if (!doubt.empty()) {
+      fit_.verdict = "cannot tell whether the job fits: " + doubt;
+    } else if (fit_.needed > card_) {
+      fit_.verdict = absl::StrCat(
+          "cannot tell whether the job fits in ", Format(card_), ": it took ", Format(fit_.needed),
+          ", but may do with as little as ", Format(LeastNeeded()), "; run it without --measure");
+    } else {
+      fit_.fits = true;
+      FindStepsUntilFull();
+      fit_.verdict = absl::StrCat("the job fits in ", Format(card_),
+                                  fit_.steps_until_full ? " for now" : "", ": it ", need);
+      if (fit_.steps_until_full) {
+        absl::StrAppend(&fit_.verdict, ", but a leak would fill the card in about ",
+                        Count(*fit_.steps_until_full, "more step"));
+      }
+    }
+  }
+
+  void FindStepsUntilFull() {
+    for (const ProcessEvidence& process : evidence_.processes) {
+      std::map<int, Bytes> rates;
+      for (const auto& [line, rate] : process.growing) rates[line.first] += rate;
+      for (const auto& [device, rate] : rates) {
+        if (rate <= Bytes() || fit_.ending != Ending::kMaxSteps) continue;
+        const int64_t steps = (card_ - fit_.needed) / rate;
+        fit_.steps_until_full = std::min(steps, fit_.steps_until_full.value_or(steps));
+      }
+    }
+  }
+
+  const Evidence& evidence_;
+  const Bytes card_;
+  Fit fit_;
+};
+
+}  // namespace
+
+Fit JudgeFit(const Evidence& evidence) { return FitJudge(evidence).Judge(); }
+
+}  // namespace gpumem::cli
