@@ -23,7 +23,7 @@ MAY_INCLUDE = {
     "simulator/model": "simulator/common simulator/machine",
     "simulator/driver": "simulator/common simulator/machine simulator/model",
     "simulator/client": "simulator/common simulator/machine",
-    "simulator/runtime": "simulator/common simulator/client",
+    "simulator/runtime": "simulator/common simulator/machine simulator/client",
     "simulator/libraries": "simulator/common simulator/machine simulator/client",
 }
 KNOW_NO_CUDA = ("base", "sharing", "allocator", "policies", "diagnosis", "trace")
