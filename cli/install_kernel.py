@@ -1,4 +1,4 @@
-"""Writes the kernel's specification. It runs in the kernel's Python; kernel.cc has the arguments."""
+"""Writes the kernel's specification. It runs in the kernel's Python, started by kernel.cc."""
 
 import importlib.util
 import json
@@ -61,19 +61,23 @@ def protect(other: Path, folder: Path) -> None:
 
 
 def specification() -> "dict[str, Any]":
+    kernelspec = importlib.import_module("ipykernel.kernelspec")
+    usual = kernelspec.get_kernel_dict()
+    python, *arguments = usual["argv"]
     wrapper = [PRELOAD, LIBRARY] if PRELOADABLE else [PRELOAD_BY_NAME, "{resource_dir}"]
-    kernel = [sys.executable, "-Xfrozen_modules=off", "-m", "ipykernel_launcher"]
     return {
-        "argv": ["/bin/sh", "-c", *wrapper, *kernel, "-f", "{connection_file}"],
+        **usual,
+        # The debugger warns of frozen modules.
+        "argv": ["/bin/sh", "-c", *wrapper, python, "-Xfrozen_modules=off", *arguments],
         "display_name": DISPLAY_NAME or f"Python 3 ({NAME})",
-        "language": "python",
         # Jupyter expands variables in these.
         "env": dict(setting.replace("$", "$$").split("=", 1) for setting in SETTINGS),
-        "metadata": {"debugger": True, "gpumem": {"python": sys.executable}},
+        "metadata": {**usual.get("metadata", {}), "gpumem": {"python": sys.executable}},
     }
 
 
 def write(folder: Path, logos: Path) -> None:
+    text = json.dumps(specification(), indent=1) + "\n"
     folder.mkdir(parents=True, exist_ok=True)
     for logo in logos.glob("logo-*"):
         shutil.copyfile(logo, folder / logo.name)
@@ -83,7 +87,7 @@ def write(folder: Path, logos: Path) -> None:
     if not PRELOADABLE:
         link.symlink_to(LIBRARY)
     draft = folder / "kernel.json.new"
-    draft.write_text(json.dumps(specification(), indent=1) + "\n")
+    draft.write_text(text)
     draft.replace(folder / "kernel.json")
 
 

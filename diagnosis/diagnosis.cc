@@ -116,6 +116,7 @@ Findings Diagnosis::OnExplicitStep(const Origin& origin) {
 
 Findings Diagnosis::OnPause(const Origin& origin) {
   keeper_.OnPause(origin);
+  failures_.OnPause();
   return TakeFindings();
 }
 

@@ -176,6 +176,10 @@ void CheckGpu(const Notepad& notepad, int gpu) {
   notepad.Note({Checked::Result::kOk, subject,
                 absl::StrCat(card, ": pages were mapped, written, moved and read back")});
   notepad.Note(JudgeCosts(subject, *costs));
+  if (!support->exportable) {
+    notepad.Note({Checked::Result::kWarning, subject, "its pages cannot go to other processes",
+                  "A job that shares tensors between processes needs GPUMEM_MODE=observe."});
+  }
 }
 
 }  // namespace

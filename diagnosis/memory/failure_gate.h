@@ -27,6 +27,12 @@ class FailureGate {
     }
   }
 
+  // The program waits for its user, whose next try is a burst of its own however soon it comes.
+  void OnPause() {
+    latest_.reset();
+    told_.clear();
+  }
+
   int64_t failures() const { return failures_; }
   Failure untold() const { return latest_told_ ? nullptr : latest_; }
 

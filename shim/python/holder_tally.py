@@ -8,7 +8,11 @@ from collections.abc import Iterator
 from types import FrameType, SimpleNamespace
 from typing import Any
 
-Root = Claim = Search = Any  # Those of holders.py.
+# The classes of holders.py, which is no module to import.
+Root = Any
+Claim = Any
+Search = Any
+
 Row = tuple[int, str, str]  # As HolderShare, in holder.h.
 
 FREE_RESULTS = "`%reset -f out` lets go of the cells' results."
@@ -70,13 +74,8 @@ def describe_leftover(root: Root, claim: Claim, blocks: int) -> str:
     if root.name:
         return f"{name_leftover(root)}, the result of a cell"
     text = f"{name_leftover(root)}, of {holders.names.class_name(root.value[0])}"
-    objects = [each.trail[0] for each in descend(claim, blocks)]
-    for frame in (each for each in reversed(objects) if type(each) is FrameType):
-        for variable in holders.variables(frame):
-            if any(variable.value is each for each in objects):
-                place = holders.names.place(variable.function, variable.file)
-                return f"{text}, through `{variable.name}`{place}"
-    return text
+    frames = [each.trail[0] for each in descend(claim, blocks) if type(each.trail[0]) is FrameType]
+    return f"{text}, through the variables of {frames[-1].f_code.co_name}()" if frames else text
 
 
 def describe_variable(root: Root, claim: Claim, blocks: int, search: Search) -> str:

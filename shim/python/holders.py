@@ -104,7 +104,9 @@ def gather_roots() -> list[list[Root]]:
             space = names.attributes(module)
             # The script's __file__ is gone once it has ended.
             file = space.get("__file__") or names.attributes(space.get("__loader__")).get("path")
-            spaces.setdefault(id(space), Root(space, "", "", file if type(file) is str else "<>"))
+            if type(file) is not str:
+                file = "<ipython-input-0>" if "_oh" in space else "<>"  # Between a shell's cells.
+            spaces.setdefault(id(space), Root(space, "", "", file))
     # Outer functions come first, since the others have their values as arguments.
     tiers: list[list[Root]] = [[], []]
     for root in (*reversed(roots), *spaces.values()):

@@ -85,6 +85,11 @@ def test_a_fault_in_the_driver_is_named_with_its_remedy(env, status, subject, pa
     assert results["Python"].startswith("ok")
 
 
+def test_pages_that_cannot_be_shared_are_a_warning():
+    results = examine(env={"GPUSIM_FAIL": "cuMemExportToShareableHandle:801"}, status=0)
+    assert "warning: its pages cannot go to other processes" in results["GPU 0"]
+
+
 @pytest.mark.parametrize(
     ("fault", "words"),
     [("crash", "crashed (Segmentation fault)"), ("hang", "gave no answer for 3")],
