@@ -39,7 +39,7 @@ CUcontext AnyContext(Runtime& runtime, const Device& device) {
 
 }  // namespace
 
-std::optional<PeerRoute> RouteCopy(Runtime& runtime, Address to, Address from, CUstream stream) {
+std::optional<PeerRoute> RouteCopy(Runtime& runtime, Address to, Address from, CopyQueue queue) {
   Device* target = runtime.MappedOn(to);
   Device* source = runtime.MappedOn(from);
   if (target == source) return std::nullopt;
@@ -49,13 +49,15 @@ std::optional<PeerRoute> RouteCopy(Runtime& runtime, Address to, Address from, C
   if (source == nullptr) source = DeviceOutsideArenas(runtime, from);
   if (target == nullptr || source == nullptr || target == source) return std::nullopt;
 
-  const auto context = runtime.contexts().OfStream(stream);
+  const auto context = runtime.contexts().OfStream(queue.stream);
   if (!context.ok() || (*context)->device() >= kMaxDevices) return std::nullopt;
   const int copier = (*context)->device();
-  if (target->IsOpenTo(copier) && source->IsOpenTo(copier)) return std::nullopt;
+  // A synchronous copy must also follow both devices' work. The plain call could learn their
+  // contexts only from the pointers, and mapped pages have none.
+  if (queue.is_async && target->IsOpenTo(copier) && source->IsOpenTo(copier)) return std::nullopt;
   // A graph's copies name one context only, so there the pages are opened instead.
-  if (runtime.captures().any() && MayBeCapturing(stream) && TryOpen(runtime, *target, copier) &&
-      TryOpen(runtime, *source, copier)) {
+  if (runtime.captures().any() && MayBeCapturing(queue.stream) &&
+      TryOpen(runtime, *target, copier) && TryOpen(runtime, *source, copier)) {
     return std::nullopt;
   }
   const PeerRoute route{AnyContext(runtime, *target), AnyContext(runtime, *source)};

@@ -17,8 +17,13 @@ struct PeerRoute {
   CUcontext from;
 };
 
-// The contexts to name, or nothing if the plain call will do. `stream` is explicit: the per-thread
-// default stream is never 0.
-std::optional<PeerRoute> RouteCopy(Runtime& runtime, Address to, Address from, CUstream stream);
+// Where a copy is queued, and by which kind of call. The per-thread default stream is never 0.
+struct CopyQueue {
+  CUstream stream;
+  bool is_async = true;
+};
+
+// The contexts to name, or nothing if the plain call will do.
+std::optional<PeerRoute> RouteCopy(Runtime& runtime, Address to, Address from, CopyQueue queue);
 
 }  // namespace gpumem

@@ -11,17 +11,12 @@ namespace {
 
 using Forward = DriverBlocks::Forward;
 
-// Where a copy is queued, and by which kind of call.
-struct Queue {
-  CUstream stream;
-  bool is_async = true;
-};
-const Queue kOnLegacyStream{CU_STREAM_LEGACY, /*is_async=*/false};
-const Queue kOnThreadsStream{CU_STREAM_PER_THREAD, /*is_async=*/false};
+const CopyQueue kOnLegacyStream{CU_STREAM_LEGACY, /*is_async=*/false};
+const CopyQueue kOnThreadsStream{CU_STREAM_PER_THREAD, /*is_async=*/false};
 
-CUresult CopyLine(CUdeviceptr to, CUdeviceptr from, size_t size, Queue queue, Forward real) {
+CUresult CopyLine(CUdeviceptr to, CUdeviceptr from, size_t size, CopyQueue queue, Forward real) {
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
-    const auto route = RouteCopy(runtime, Address(to), Address(from), queue.stream);
+    const auto route = RouteCopy(runtime, Address(to), Address(from), queue);
     if (!route) return forward();
     if (queue.is_async) {
       return Cuda().MemcpyPeerAsync(to, route->to, from, route->from, size, queue.stream);
@@ -67,13 +62,12 @@ CUDA_MEMCPY3D_PEER AsPeerCopy(const Description& copy, PeerRoute route) {
 
 // For two dimensions or three.
 template <typename Description>
-CUresult CopyBox(const Description* box, Queue queue, Forward real) {
+CUresult CopyBox(const Description* box, CopyQueue queue, Forward real) {
   if (box == nullptr || !MayBeOnDevice(box->dstMemoryType) || !MayBeOnDevice(box->srcMemoryType)) {
     return real();
   }
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
-    const auto route =
-        RouteCopy(runtime, Address(box->dstDevice), Address(box->srcDevice), queue.stream);
+    const auto route = RouteCopy(runtime, Address(box->dstDevice), Address(box->srcDevice), queue);
     if (!route) return forward();
     const CUDA_MEMCPY3D_PEER peer = AsPeerCopy(*box, *route);
     if (queue.is_async) return Cuda().Memcpy3DPeerAsync(&peer, queue.stream);
@@ -90,12 +84,14 @@ CUresult CtxEnablePeerAccess(CUcontext peer, unsigned flags) {
   const auto real = [&] { return Cuda().CtxEnablePeerAccess(peer, flags); };
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
     const CUresult result = forward();
-    if (result != CUDA_SUCCESS) return result;
+    // The driver enables it by itself for some IPC handles, and programs take that for success.
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) return result;
     const auto reader = runtime.contexts().Current();
     const auto owner = runtime.contexts().Of(peer);
     Device* device = owner.ok() ? runtime.device((*owner)->device()) : nullptr;
     if (device == nullptr || !reader.ok() || (*reader)->device() >= kMaxDevices) return result;
-    return ToCudaResult(runtime.AddPeer(*device, (*reader)->device()));
+    const absl::Status opened = runtime.AddPeer(*device, (*reader)->device());
+    return opened.ok() ? result : ToCudaResult(opened);
   });
 }
 

@@ -5,6 +5,7 @@ from support.jobs import BUILD, PROGRAMS, ROOT, python, simulate
 
 DRIVER = BUILD / "lib" / "gpumem-sim" / "libcuda.so.1"
 INVALID_VALUE = 1
+PEER_ACCESS_ALREADY_ENABLED = 704
 PRELUDE = """
     import ctypes, os, sys
     from ctypes import CFUNCTYPE, byref, c_int, c_uint64, c_void_p
@@ -22,10 +23,10 @@ PRELUDE = """
 """
 
 
-def run(source, mode):
+def run(source, mode, *flags):
     command = [*python(PRELUDE + source), PROGRAMS / "liblookup_plugin.so", DRIVER]
     env = {"PYTHONPATH": str(ROOT / "tests" / "simulator")}
-    return simulate(command, flags=["--strict", "--mode", mode], env=env)
+    return simulate(command, flags=["--strict", "--mode", mode, *flags], env=env)
 
 
 @pytest.mark.parametrize(("mode", "its_free"), [("off", 0), ("replace", INVALID_VALUE)])
@@ -39,6 +40,19 @@ def test_a_deeply_bound_library_uses_served_blocks_but_cannot_free_them(mode, it
     finish([set(read(block, 512)) == {7}, result("cuMemFree_v2", block)])
     """
     assert run(source, mode).result == [True, its_free]
+
+
+@pytest.mark.parametrize("mode", ["off", "replace"])
+def test_peer_access_that_was_enabled_unseen_covers_served_blocks_once_it_is_asked_for(mode):
+    source = """
+    import cuda_calls
+    result = driver_of(ctypes.CDLL(sys.argv[1], os.RTLD_DEEPBIND))
+    owner = cuda_calls.make("cuCtxGetCurrent")
+    start(1)
+    assert result("cuCtxEnablePeerAccess", owner, 0) == 0
+    finish([cuda_calls.result("cuCtxEnablePeerAccess", owner, 0), fill(block, 0)])
+    """
+    assert run(source, mode, "--gpus", "2").result == [PEER_ACCESS_ALREADY_ENABLED, 0]
 
 
 @pytest.mark.parametrize("mode", ["off", "replace"])

@@ -111,13 +111,13 @@ def test_managed_and_pinned_memory_are_counted_outside_the_limit():
     assert "also has 7 MiB of pinned host memory" in job.stderr
 
 
-def test_only_copies_between_strangers_become_peer_copies():
+def test_only_synchronous_copies_and_those_between_strangers_become_peer_copies():
     def peer_copies(name):
         calls = run_scenario("driver_scenarios", name).stats["calls"]
         return sum(count for call, count in calls.items() if "Memcpy" in call and "Peer" in call)
 
     assert peer_copies("plain_copies_cross_devices") == 2 * 2 * 9
-    assert peer_copies("a_peer_copies_plainly") == 0
+    assert peer_copies("a_peer_copies_plainly") == 2 * 5
     assert peer_copies("a_copy_between_devices_is_captured") == 0
 
 
