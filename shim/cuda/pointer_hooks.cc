@@ -9,6 +9,7 @@
 #include "driver/cuda_api.h"
 #include "runtime/served_blocks.h"
 #include "shim/cuda/hooks.h"
+#include "shim/xla/client.h"
 
 namespace gpumem::hooks {
 namespace {
@@ -18,8 +19,13 @@ using Forward = DriverBlocks::Forward;
 // Asking about this address gets the driver's own answer for memory that is not allocated.
 constexpr CUdeviceptr kNoAllocation = 0;
 
-bool DependsOnBlock(CUpointer_attribute attribute) {
+// How much must be known of an address to answer for it, from the least to the most.
+enum class Detail { kNone, kContext, kBlock };
+
+Detail DetailFor(CUpointer_attribute attribute) {
   switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+      return Detail::kContext;
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
@@ -30,26 +36,32 @@ bool DependsOnBlock(CUpointer_attribute attribute) {
     case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
     case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
     case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
-      return true;
+      return Detail::kBlock;
     default:
-      return false;
+      return Detail::kNone;
   }
 }
 
 // What gpumem has to add to the driver's answers about one address.
 class Pointer {
  public:
-  // Triton asks about every argument of every launch, so tensors are looked up only if `in_detail`.
-  Pointer(Runtime& runtime, CUdeviceptr address, bool in_detail) : to_ask_about_(address) {
+  // Triton asks about every argument of every launch, and XLA about both ends of every copy. Those
+  // questions take no lock.
+  Pointer(Runtime& runtime, CUdeviceptr address, Detail detail) : to_ask_about_(address) {
     const Device* device = runtime.OwnerOf(Address(address));
     if (device == nullptr) {
-      block_ = FindImportedBlock(runtime, Address(address));
+      if (detail != Detail::kNone) block_ = FindImportedBlock(runtime, Address(address));
       if (block_) context_ = block_->context;
       return;
     }
     // What a framework has freed stays allocated, as far as its libraries can tell.
-    const bool is_cached = runtime.tensors() == Tensors::kServed;
-    if (in_detail || !is_cached) block_ = FindServedBlock(runtime, Address(address));
+    const bool has_tensors = runtime.tensors() == Tensors::kServed;
+    const bool is_cached = has_tensors || xla::IsServed();
+    if (is_cached && detail == Detail::kNone) return;
+    // Every tensor is the primary context's.
+    if (!has_tensors || detail == Detail::kBlock) {
+      block_ = FindServedBlock(runtime, Address(address));
+    }
     if (block_) {
       context_ = block_->context;
     } else if (is_cached) {
@@ -119,7 +131,7 @@ class Pointer {
 CUresult MemGetAddressRange(CUdeviceptr* base, size_t* size, CUdeviceptr address) {
   const auto real = [&] { return Cuda().MemGetAddressRange(base, size, address); };
   return Intercept(real, [&](Runtime& runtime, Forward /*forward*/) {
-    const Pointer pointer(runtime, address, /*in_detail=*/true);
+    const Pointer pointer(runtime, address, Detail::kBlock);
     const CUresult result = Cuda().MemGetAddressRange(base, size, pointer.to_ask_about());
     if (result != CUDA_SUCCESS || !pointer.block()) return result;
     if (base != nullptr) *base = pointer.block()->range.begin.value();
@@ -131,7 +143,7 @@ CUresult MemGetAddressRange(CUdeviceptr* base, size_t* size, CUdeviceptr address
 CUresult PointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
   const auto real = [&] { return Cuda().PointerGetAttribute(value, attribute, address); };
   return Intercept(real, [&](Runtime& runtime, Forward /*forward*/) {
-    const Pointer pointer(runtime, address, DependsOnBlock(attribute));
+    const Pointer pointer(runtime, address, DetailFor(attribute));
     const CUresult result = Cuda().PointerGetAttribute(value, attribute, pointer.to_ask_about());
     if (result == CUDA_SUCCESS) pointer.Correct(attribute, value);
     return result;
@@ -143,8 +155,11 @@ CUresult PointerGetAttributes(unsigned count, CUpointer_attribute* attributes, v
   const auto real = [&] { return Cuda().PointerGetAttributes(count, attributes, values, address); };
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
     if (attributes == nullptr || values == nullptr) return forward();
-    const Pointer pointer(runtime, address,
-                          std::ranges::any_of(std::span(attributes, count), DependsOnBlock));
+    Detail detail = Detail::kNone;
+    for (const CUpointer_attribute attribute : std::span(attributes, count)) {
+      detail = std::max(detail, DetailFor(attribute));
+    }
+    const Pointer pointer(runtime, address, detail);
     const CUresult result =
         Cuda().PointerGetAttributes(count, attributes, values, pointer.to_ask_about());
     for (unsigned i = 0; i < count && result == CUDA_SUCCESS; ++i) {
@@ -159,7 +174,7 @@ CUresult PointerSetAttribute(const void* value, CUpointer_attribute attribute,
   const auto real = [&] { return Cuda().PointerSetAttribute(value, attribute, address); };
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
     if (value == nullptr || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) return forward();
-    const Pointer pointer(runtime, address, /*in_detail=*/true);
+    const Pointer pointer(runtime, address, Detail::kBlock);
     if (!pointer.block()) {
       return Cuda().PointerSetAttribute(value, attribute, pointer.to_ask_about());
     }

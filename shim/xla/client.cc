@@ -1,6 +1,7 @@
 #include "shim/xla/client.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <span>
 #include <string>
@@ -19,6 +20,7 @@ constexpr std::string_view kPreallocateOption = "preallocate";
 constexpr std::string_view kPerBufferAllocator = kJaxSetting.per_buffer;
 constexpr float kUsualFraction = 0.75;
 
+constinit std::atomic<bool> buffers_served = false;
 constinit thread_local bool priming_expected = false;
 alignas(512) constinit char priming_block = 0;
 
@@ -98,10 +100,14 @@ Error* CreateClient(Runtime& runtime, const Plugin& plugin, ClientCreate& call) 
     runtime.Announce(*runtime.device(0));  // No allocation will come to do it.
     LogHiddenBuffers(runtime, kJaxSetting, chosen);
   } else if (replacing) {
+    NoteServed();
     runtime.NoteReplaced(DescribeDefault(given));
   }
   return nullptr;
 }
+
+bool IsServed() { return buffers_served; }
+void NoteServed() { buffers_served = true; }
 
 std::optional<CUdeviceptr> AnswerPriming(size_t size, CUmemoryPool pool) {
   cuuint64_t threshold = 0;

@@ -28,6 +28,10 @@ void LogHiddenBuffers(Runtime& runtime, const AllocatorSetting& setting, std::st
 // logs what is in force.
 Error* CreateClient(Runtime& runtime, const Plugin& plugin, ClientCreate& call);
 
+// Whether the arena has taken the place of an allocator of XLA's, in JAX or in TensorFlow.
+bool IsServed();
+void NoteServed();
+
 // A new client fills the driver's pool by allocating its share of the device and freeing it at
 // once. That request gets an address with no memory behind it, and every other gets nothing.
 std::optional<CUdeviceptr> AnswerPriming(size_t size, CUmemoryPool pool);

@@ -35,7 +35,9 @@ void ChooseTensorFlowsAllocator(Runtime& runtime, const void* caller) {
     LogHiddenBuffers(runtime, kTensorFlowSetting, chosen);
     return;
   }
-  if (replacing) runtime.NoteReplaced("TensorFlow's preallocation");
+  if (!replacing) return;
+  NoteServed();
+  runtime.NoteReplaced("TensorFlow's preallocation");
 }
 
 }  // namespace gpumem::xla

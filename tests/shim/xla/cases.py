@@ -37,6 +37,15 @@ def spare_in_the_default_pool():
     return reserved.value - used.value
 
 
+def result_of_asking_about_a_freed_buffer():
+    """XLA aborts if the driver cannot name the device at either end of a copy."""
+    array = of_size(1).block_until_ready()
+    address, device_ordinal = ctypes.c_uint64(array.unsafe_buffer_pointer()), 9
+    array.delete()
+    ask = ctypes.CDLL("libcuda.so.1").cuPointerGetAttribute
+    return ask(ctypes.byref(ctypes.c_int()), device_ordinal, address)
+
+
 def of_size(mib, sharding=None):
     return jnp.ones((mib * 256, 1024), device=sharding)
 
@@ -172,6 +181,7 @@ def describe():
         {
             "stats": jax.devices()[0].memory_stats(),
             "scratch": compiled.memory_analysis().temp_size_in_bytes,
+            "query": result_of_asking_about_a_freed_buffer(),
             "allocator variable": os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR"),
         }
     )

@@ -55,6 +55,11 @@ def growing(job):
     return [event for event in job.events("leak") if event["state"] == "growing"]
 
 
+def test_a_freed_buffer_still_has_a_device_as_under_xlas_own_allocator(cases):
+    assert cases["describe"].result["query"] == 0
+    assert cases["describe,GPUMEM_MODE=off"].result["query"] == 0
+
+
 def test_idle_memory_counts_as_free_despite_xlas_release_threshold(cases):
     # Another thread may free a buffer between the two readings.
     assert cases["train"].result["spare"] <= 0
