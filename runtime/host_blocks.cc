@@ -4,9 +4,16 @@
 
 namespace gpumem {
 
+void HostBlocks::Count(const Block& block, int sign) {
+  totals_[static_cast<size_t>(block.kind)] += block.size * sign;
+}
+
 void HostBlocks::Add(Address address, const Block& block) {
   const MutexLock lock(mutex_);
-  blocks_.insert_or_assign(address, block);
+  Block& entry = blocks_[address];  // Empty, unless a free went unseen.
+  Count(entry, -1);
+  entry = block;
+  Count(entry, 1);
 }
 
 CUresult HostBlocks::Free(Address address, absl::FunctionRef<CUresult()> forward) {
@@ -15,6 +22,7 @@ CUresult HostBlocks::Free(Address address, absl::FunctionRef<CUresult()> forward
   {
     const MutexLock lock(mutex_);
     if (const auto node = blocks_.extract(address)) block = node.mapped();
+    if (block) Count(*block, -1);
   }
   const CUresult result = forward();
   if (block && result != CUDA_SUCCESS) Add(address, *block);
@@ -23,16 +31,16 @@ CUresult HostBlocks::Free(Address address, absl::FunctionRef<CUresult()> forward
 
 void HostBlocks::ForgetContext(uint64_t context) {
   const MutexLock lock(mutex_);
-  absl::erase_if(blocks_, [&](const auto& entry) { return entry.second.context == context; });
+  absl::erase_if(blocks_, [&](const auto& entry) {
+    if (entry.second.context != context) return false;
+    Count(entry.second, -1);
+    return true;
+  });
 }
 
 Bytes HostBlocks::Total(Kind kind) const {
   const MutexLock lock(mutex_);
-  Bytes total;
-  for (const auto& [address, block] : blocks_) {
-    if (block.kind == kind) total += block.size;
-  }
-  return total;
+  return totals_[static_cast<size_t>(kind)];
 }
 
 }  // namespace gpumem

@@ -5,6 +5,7 @@
 
 #include <cuda.h>
 
+#include <array>
 #include <cstdint>
 
 #include "absl/container/flat_hash_map.h"
@@ -34,8 +35,11 @@ class HostBlocks {
   Bytes Total(Kind kind) const;
 
  private:
+  void Count(const Block& block, int sign) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   mutable Mutex mutex_;
   absl::flat_hash_map<Address, Block> blocks_ ABSL_GUARDED_BY(mutex_);
+  std::array<Bytes, 2> totals_ ABSL_GUARDED_BY(mutex_){};  // By kind.
 };
 
 }  // namespace gpumem
