@@ -183,10 +183,12 @@ class Answer {
     std::vector<std::string_view> tight;
     std::vector<std::string_view> roomy;
     for (const CardModel& card : CardModels()) {
-      (card.memory < fit_.needed                    ? small
-       : card.memory < fit_.needed + kPrudentMargin ? tight
-                                                    : roomy)
-          .push_back(card.name);
+      const Bytes spare = card.memory - fit_.needed;
+      if (spare < Bytes()) {
+        small.push_back(card.name);
+      } else {
+        (spare < kPrudentMargin ? tight : roomy).push_back(card.name);
+      }
     }
     const auto list = [](std::string_view title, const std::vector<std::string_view>& names) {
       return names.empty() ? "" : Paragraph(absl::StrCat(title, absl::StrJoin(names, ", "), "."));

@@ -2,7 +2,6 @@
 
 #include <sys/stat.h>
 
-#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -17,8 +16,11 @@ std::filesystem::file_type TypeOf(const Path& path) {
 }  // namespace
 
 bool IsWithin(const Path& path, const Path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first ==
-         folder.end();
+  auto part = path.begin();
+  for (const Path& wanted : folder) {
+    if (part == path.end() || *part++ != wanted) return false;
+  }
+  return true;
 }
 
 bool IsGpuDevice(const Path& path) {

@@ -122,6 +122,21 @@ std::vector<Path> Mirror::MountsBelow(const Path& folder) const {
   return outermost;
 }
 
+std::set<Path> Mirror::EntriesOf(const Path& folder) const {
+  // Listing an automounter's folder would mount all of it, and some folders cannot be listed.
+  std::set<Path> entries;
+  if (!automounts_.contains(folder)) {
+    for (Path& entry : ListFolder(folder)) entries.insert(std::move(entry));
+  }
+  for (const std::set<Path>* known : {&mounts_, &places_}) {
+    for (const Path& path : *known) {
+      if (path != folder && IsWithin(path, folder))
+        entries.insert(folder / *path.lexically_relative(folder).begin());
+    }
+  }
+  return entries;
+}
+
 Path Mirror::NewLayer(const Path& source) {
   Path layer = layers_ / absl::StrCat(sources_.size());
   sources_.push_back(source);
@@ -158,12 +173,16 @@ void Mirror::Reflect(const Path& source) {
       return;
     }
     Reflect("/dev/shm");
-  } else if (automounts_.contains(source)) {
+    return;
+  }
+  if (automounts_.contains(source)) {
     Split(source);
-  } else if (!fs::is_directory(source, error)) {
-    Freeze(source);
-  } else if (IsOnReadOnlyMount(source) && source != "/" ? BindReadOnly(source, target)
-                                                        : Overlay(source)) {
+    return;
+  }
+
+  const bool is_folder = fs::is_directory(source, error);
+  const bool stays_read_only = IsOnReadOnlyMount(source) && source != "/";
+  if (is_folder && (stays_read_only ? BindReadOnly(source, target) : Overlay(source))) {
     for (const Path& mount : MountsBelow(source)) Reflect(mount);
   } else if (!MountsBelow(source).empty() || IsWithin(layers_, source)) {
     // A user namespace may not look under a mount, and an old kernel not over its own layers.
@@ -178,19 +197,7 @@ void Mirror::Split(const Path& folder) {
   const Path skeleton = NewLayer(folder) / "upper";
   if (!Bind(skeleton, InMirror(folder))) return;
 
-  // Listing an automounter's folder would mount all of it, and some folders cannot be listed.
-  std::set<Path> entries;
-  if (!automounts_.contains(folder)) {
-    for (Path& entry : ListFolder(folder)) entries.insert(std::move(entry));
-  }
-  for (const std::set<Path>* known : {&mounts_, &places_}) {
-    for (const Path& path : *known) {
-      if (path != folder && IsWithin(path, folder))
-        entries.insert(folder / *path.lexically_relative(folder).begin());
-    }
-  }
-
-  for (const Path& entry : entries) {
+  for (const Path& entry : EntriesOf(folder)) {
     std::error_code error;
     const Path stand_in = skeleton / entry.filename();
     const fs::file_status status = automounts_.contains(entry)
@@ -255,10 +262,11 @@ absl::Status Mirror::Enter(const std::vector<Path>& writable) {
 
   // Or a writable folder that holds the layers would bring a second mirror along.
   mount(nullptr, root_.c_str(), nullptr, MS_UNBINDABLE, nullptr);
-  for (const Path& path : writable) {
-    if (!BindTree(path, InMirror(path)))
-      return SystemError("cannot let the job write to", path.native());
-    std::erase_if(read_only_, [&](const Path& frozen) { return IsWithin(frozen, path); });
+  for (const Path& place : writable) {
+    if (!BindTree(place, InMirror(place))) {
+      return SystemError("cannot let the job write to", place.native());
+    }
+    std::erase_if(read_only_, [&](const Path& path) { return IsWithin(path, place); });
   }
   mount(nullptr, root_.c_str(), nullptr, MS_PRIVATE, nullptr);
   for (const Path socket : kNameServices) {

@@ -43,6 +43,7 @@ class Mirror {
 
   Path InMirror(const Path& path) const { return root_ / path.relative_path(); }
   std::vector<Path> MountsBelow(const Path& folder) const;  // The outermost ones.
+  std::set<Path> EntriesOf(const Path& folder) const;
   Path NewLayer(const Path& source);
   bool CopyIfSmall(const Path& source, const Path& copy);
 

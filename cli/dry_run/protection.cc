@@ -92,7 +92,7 @@ std::string QuotedList(const std::vector<Path>& paths) {
 bool IsInMemory(const Path& folder) {
   struct statfs system = {};
   return statfs(folder.c_str(), &system) == 0 &&
-         (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+         (system.f_type == TMPFS_MAGIC || std::cmp_equal(system.f_type, RAMFS_MAGIC));
 }
 
 // A process that outlives the job may still be writing there.

@@ -46,7 +46,7 @@ uintmax_t SpinWatch::Progress() const {
   return total;
 }
 
-void SpinWatch::Warn(const gpusim::Polling& polling) const {
+void SpinWatch::Warn(const gpusim::Polling& polling) {
   Tell(absl::StrCat(
       "warning: process ", polling.reader, " has read a value from the GPU ", polling.reads,
       " times with no new input. Kernels are skipped, so if it is waiting for a computed "

@@ -30,7 +30,7 @@ class SpinWatch {
  private:
   void Watch();
   uintmax_t Progress() const;
-  void Warn(const gpusim::Polling& polling) const;
+  static void Warn(const gpusim::Polling& polling);
 
   gpusim::Machine& machine_;
   const std::vector<std::string> progress_;
