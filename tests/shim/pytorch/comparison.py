@@ -1,19 +1,17 @@
-"""Runs the cases of a module with the library and without it, through forks.py.
-
-TORCH_PYTHON names another interpreter to run them with; scripts/version-matrix sets it.
-"""
+"""Runs the cases of a module with the library and without it, through run_cases.py."""
 
 import json
 import os
-import sys
 from pathlib import Path
 
 import pytest
+from support import forks
+from support.forks import PYTHON
 from support.jobs import Job, simulate
 
-PYTHON = os.environ.get("TORCH_PYTHON", sys.executable)
-FORKS = Path(__file__).with_name("forks.py")
+RUNNER = Path(__file__).with_name("run_cases.py")
 OFF = {"GPUMEM_MODE": "off"}
+COMMON = {"PYTHONPATH": forks.PATHS, "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
 class Run(Job):
@@ -32,12 +30,7 @@ class Run(Job):
 
 
 def read_run(stem):
-    def text(suffix):
-        path = Path(f"{stem}{suffix}")
-        return path.read_text() if path.exists() else ""
-
-    report = [json.loads(line) for line in text(".jsonl").splitlines()]
-    return Run(int(text(".status")), text(".json"), text(".log"), report)
+    return Run(**vars(forks.outputs_of(stem)))
 
 
 def fork_runs(folder, module, runs, *, ranks=None, strict=True, env=None):
@@ -50,11 +43,10 @@ def fork_runs(folder, module, runs, *, ranks=None, strict=True, env=None):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         job = simulate(
-            [PYTHON, *launcher, FORKS, module, json.dumps(settings)],
+            [PYTHON, *launcher, RUNNER, module, json.dumps(settings)],
             memory="2GiB",
             flags=["--gpus", "2", *(["--strict"] if strict else [])],
-            env={"PYTHONDONTWRITEBYTECODE": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
-            | (env or {}),
+            env=COMMON | (env or {}),
             status=None,
         )
     logs = "".join(path.read_text() for path in sorted(folder.glob("*.log")))

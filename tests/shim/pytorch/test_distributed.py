@@ -2,7 +2,6 @@
 
 import pytest
 from shim.pytorch.comparison import compare
-from support.jobs import ROOT
 
 TRAINING = ["ddp", "fsdp1", "fsdp2", "zero1", "zero2", "zero3"]
 
@@ -11,7 +10,7 @@ TRAINING = ["ddp", "fsdp1", "fsdp2", "zero1", "zero2", "zero3"]
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("distributed")
     cases = ["connect", "objects", "collectives", *TRAINING, "disconnect"]
-    env = {"PYTHONPATH": str(ROOT), "TRITON_CACHE_DIR": str(folder / "triton")}
+    env = {"TRITON_CACHE_DIR": str(folder / "triton")}
     return compare(folder, "distributed_cases", cases, ranks=2, env=env)
 
 
