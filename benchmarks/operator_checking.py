@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import gpusim
 
@@ -100,7 +100,7 @@ class OperatorChecking(TorchDispatchMode):
         args: Sequence[object] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> object:
-        if any(map(is_traceable_wrapper_subclass_type, types)):
+        if any(hasattr(kind, "__tensor_flatten__") for kind in types):
             return NotImplemented  # A DTensor, say, then comes back with the tensors inside it.
         kwargs = kwargs or {}
         mark = gpusim.work_mark()

@@ -10,11 +10,32 @@ namespace {
 constexpr size_t kMostAskedEarly = 12;  // In a whole run, since most of them come to nothing.
 constexpr size_t kMostBlocksAsked = 4096;
 
+Bytes SizeOfPile(const Leak& leak) {
+  return leak.bytes_per_step * std::max<int64_t>(leak.generations - 1, 1);
+}
+
+// A line's first run may also make something for good, such as cuBLAS's workspace. So blocks of
+// more than a step's growth are left out, while the others still make up the pile.
+void DropOneOffs(const Leak& leak, std::vector<Ledger::Placed>& oldest_first) {
+  Bytes spare = Bytes() - SizeOfPile(leak);
+  for (const Ledger::Placed& placed : oldest_first) spare += placed.block.size;
+  std::vector<Ledger::Placed> kept;
+  for (const Ledger::Placed& placed : oldest_first) {
+    const Bytes size = placed.block.size;
+    if (size > leak.bytes_per_step && size < spare) {
+      spare -= size;
+    } else {
+      kept.push_back(placed);
+    }
+  }
+  oldest_first = std::move(kept);
+}
+
 // How many of the oldest blocks are the pile. The newest have the loop's own variables for holders,
 // and one site may also make state that each step replaces, as a compiled function does.
 size_t CountPiled(const Leak& leak, std::span<const Ledger::Placed> oldest_first) {
   const size_t most = std::min(oldest_first.size() - oldest_first.size() / 4, kMostBlocksAsked);
-  Bytes left = leak.bytes_per_step * std::max<int64_t>(leak.generations - 1, 1);
+  Bytes left = SizeOfPile(leak);
   size_t count = 0;
   for (; count < most && (count == 0 || left > Bytes()); ++count) {
     left -= oldest_first[count].block.size;
@@ -65,7 +86,10 @@ void Docket::Ask(std::span<Leak> growing, Findings& findings) {
     if (answers_.contains(leak.accounts.front())) continue;
     std::vector<Ledger::Placed> blocks = ledger_.BlocksOf(leak.accounts);
     if (blocks.empty()) continue;
-    if (!leak.replaced) blocks.resize(CountPiled(leak, blocks));
+    if (!leak.replaced) {
+      DropOneOffs(leak, blocks);
+      blocks.resize(CountPiled(leak, blocks));
+    }
     answers_[leak.accounts.front()];
     Inquiry& inquiry = findings.inquiries.emplace_back(
         Inquiry{.id = leak.accounts.front(), .device = leak.device});

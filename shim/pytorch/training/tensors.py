@@ -1,6 +1,7 @@
 """Shows PyTorch's tensors and autograd graphs to the holder search; see Reader in holders.py."""
 
 import contextlib
+import ctypes
 import functools
 import sys
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ torch: Any = sys.modules["torch"]
 # Its own methods, which a subclass cannot have replaced.
 BASE = getattr(torch._C, "TensorBase", None) or torch._C._TensorBase
 address_of = getattr(BASE, "const_data_ptr", BASE.data_ptr)
+SAVED = torch._C._autograd.SavedTensor
+HAS_KNOWN_LAYOUT = torch.__version__.startswith(tuple(f"2.{minor}." for minor in range(4, 10)))
 
 ARRAY_TYPES = (torch.Tensor,)
 RELATED_TYPES = (torch.nn.Module,)
@@ -40,12 +43,30 @@ def saved_fields(kind: type) -> list[str]:
     return [name for name in dir(kind) if name.startswith("_raw_saved_")]
 
 
+make_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+
+
+def data_of(saved: Any) -> object:  # noqa: ANN401
+    """The tensor as saved. Unpacking would run the program's hooks, and even a checkpoint."""
+    if hasattr(SAVED, "data"):
+        return saved.data
+    if type(saved) is not SAVED or not HAS_KNOWN_LAYOUT:
+        return None
+    # From 2.4 to 2.9 the object starts with a SavedVariable's address, and that with its tensor's.
+    variable = ctypes.c_size_t.from_address(id(saved) + object.__basicsize__).value
+    tensor = ctypes.c_size_t.from_address(variable).value
+    with contextlib.suppress(RuntimeError):  # It was None, or has been freed or packed.
+        return torch._C._wrap_tensor_impl(make_capsule(tensor, None, None))
+    return None
+
+
 def kept_by(node: Any) -> Iterator[object]:  # noqa: ANN401
     for name in saved_fields(node.__class__):
         with contextlib.suppress(RuntimeError, AttributeError):  # A backward pass has freed it.
             saved = getattr(node, name)
-            # Unpacking would run the program's hooks, and even recompute a checkpoint.
-            yield from (each.data for each in (saved if type(saved) is tuple else [saved]))
+            yield from map(data_of, saved if type(saved) is tuple else [saved])
     yield getattr(node, "variable", None)
     yield from list(getattr(node, "__dict__", {}).values())  # What a custom function put in ctx.
 

@@ -60,6 +60,17 @@ def outputs_in_a_list():
         history.append(output)
 
 
+def beside_a_workspace():
+    """As a line's first matrix product leaves cuBLAS's workspace beside its result."""
+    model, optimizer = setup()
+    history, workspaces = [], []
+    for step in range(STEPS):
+        for store, mib in [(history, 4), (workspaces, 32)][: 1 if step else 2]:
+            store.append(torch.empty(mib << 20, dtype=torch.uint8, device="cuda"))
+        del store
+        update(optimizer, model(batch()).sum())
+
+
 def in_a_thread():
     thread = threading.Thread(target=outputs_in_a_list)
     thread.start()

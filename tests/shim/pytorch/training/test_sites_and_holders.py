@@ -12,6 +12,7 @@ GRAPH = "the autograd graph of tensor `{}` in {{here}}"
 # Each loop's holder, and words that its advice must have.
 HOLDERS = {
     "outputs_in_a_list": ("list `history` in {here}", "Keep less"),
+    "beside_a_workspace": ("list `history` in {here}", "Keep less"),
     "in_a_thread": ("list `history` in outputs_in_a_list(), leaky_loops.py", "Keep less"),
     "side_metric": (GRAPH.format("total"), "A graph is being kept"),
     "losses_with_their_graphs": (
