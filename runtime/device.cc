@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "driver/cuda_api.h"
 #include "driver/probe.h"
+#include "runtime/framework_call.h"
 
 namespace gpumem {
 namespace {
@@ -103,19 +104,31 @@ DeviceMemory Device::WithinLimit(DeviceMemory memory) const {
 }
 
 CUresult Device::ForwardWithinLimit(Bytes size, absl::FunctionRef<CUresult()> allocate) {
+  const Bytes frameworks = FrameworkCall::IsUnderWay() ? size : Bytes();
   {
     // The arena is held back first, so that it cannot grow into the same room meanwhile.
     const MutexLock lock(limit_mutex_);
     if (hard_limit_ && size > *hard_limit_ - being_forwarded_ - Held()) {
       return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    if (framework_cap_ && frameworks > Bytes()) {
+      const Bytes in_arena = arena() == nullptr ? Bytes() : arena()->held();
+      if (size > framework_cap_->bytes - Bytes(framework_reserved_) - in_arena) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+      }
+    }
     being_forwarded_ += size;
+    framework_reserved_ += frameworks.count();
     LimitArena();
   }
   const CUresult result = allocate();
   const MutexLock lock(limit_mutex_);
   being_forwarded_ -= size;
-  if (result == CUDA_SUCCESS) forwarded_ += size.count();
+  if (result == CUDA_SUCCESS) {
+    forwarded_ += size.count();
+  } else {
+    framework_reserved_ -= frameworks.count();
+  }
   LimitArena();
   UpdatePeak();
   return result;
@@ -124,6 +137,7 @@ CUresult Device::ForwardWithinLimit(Bytes size, absl::FunctionRef<CUresult()> al
 void Device::AddForwarded(Bytes change) {
   const MutexLock lock(limit_mutex_);
   forwarded_ += change.count();
+  if (FrameworkCall::IsUnderWay()) framework_reserved_ += change.count();
   LimitArena();
   UpdatePeak();
 }

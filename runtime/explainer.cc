@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <utility>
 
+#include "runtime/framework_call.h"
 #include "runtime/runtime.h"
 
 namespace gpumem {
@@ -20,7 +21,7 @@ LibraryMemory::Charge Explainer::ChargeCaller(const Device& device, Bytes size,
                                               Bytes among_tensors) {
   NoteUse(device);
   std::string name = CallingLibrary();
-  if (name == framework_.load()) return nullptr;
+  if (name == framework_.load() || FrameworkCall::IsUnderWay()) return nullptr;
   return libraries_.Add(device.ordinal(),
                         {std::move(name), size, among_tensors, runtime_.monitor().Where()});
 }
@@ -38,7 +39,8 @@ void Explainer::OnOutOfMemory(Device& device, Bytes size) { Fail(device, size, f
 void Explainer::OnDriverOutOfMemory(Device& device, Bytes size) {
   // The framework will empty its cache and try again, and tells us if that fails too.
   const std::string asker = CallingLibrary();
-  if (size == Bytes() || asker != framework_.load()) Fail(device, size, asker);
+  const bool by_framework = asker == framework_.load() || FrameworkCall::IsUnderWay();
+  if (size == Bytes() || !by_framework) Fail(device, size, asker);
 }
 
 std::string Explainer::Explain() {

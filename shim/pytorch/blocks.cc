@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "runtime/framework_call.h"
 #include "shim/pytorch/cache.h"
 #include "shim/pytorch/failures.h"
 #include "shim/pytorch/recording.h"
@@ -74,6 +75,7 @@ bool HasKnownDataPtr(DeviceIndex index) {
   if (!opened.ok()) Fail(*device, size, handle, opened.status());
   if (*opened == nullptr) return nullptr;
   AdoptMemoryFraction(*device);
+  RewordNativeFailures();
   return adapter.served[index] = device;
 }
 
@@ -141,6 +143,7 @@ void* AllocateOnCurrentStream(DeviceIndex index, size_t size) {
 }
 
 DataPtr AllocateNatively(Self self, size_t size) {
+  const FrameworkCall call(Get().caching);
   DataPtr tensor = Get().native.allocate(self, size);
   AdoptDeleter(tensor);
   return tensor;
@@ -154,13 +157,15 @@ DataPtr Allocate(Self self, size_t size) {
 }
 
 void* RawAlloc(Self self, size_t size) {
-  void* block = AllocateOnCurrentStream(CurrentDevice(), size);
-  return block != nullptr ? block : Get().native.raw_alloc(self, size);
+  if (void* block = AllocateOnCurrentStream(CurrentDevice(), size)) return block;
+  const FrameworkCall call(Get().caching);
+  return Get().native.raw_alloc(self, size);
 }
 
 void* RawAllocWithStream(Self self, size_t size, CUstream stream) {
-  void* block = AllocateInArena(CurrentDevice(), size, stream);
-  return block != nullptr ? block : Get().native.raw_alloc_with_stream(self, size, stream);
+  if (void* block = AllocateInArena(CurrentDevice(), size, stream)) return block;
+  const FrameworkCall call(Get().caching);
+  return Get().native.raw_alloc_with_stream(self, size, stream);
 }
 
 void RawDelete(Self self, void* pointer) {

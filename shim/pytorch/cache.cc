@@ -33,6 +33,7 @@ void EmptyPools(PoolId pool) {
 }
 
 void EmptyCache(Self /*self*/) {
+  EndProbes();
   EmptyNativeCache();
   if (Runtime* runtime = Runtime::IfStarted()) runtime->steward().EmptyCache();
 }
@@ -50,11 +51,11 @@ void CacheInfo(Self self, DeviceIndex index, size_t* largest) {
   Get().native.cache_info(self, index, largest);
   const Device* device = ServedDevice(index);
   if (device == nullptr) return;
-  ExpectProbes(*device);
-  const absl::StatusOr<DeviceMemory> memory = QueryMemory(Get().runtime.contexts(), index);
-  if (!memory.ok()) return;
-  const Bytes room = device->WithinLimit(*memory).free + device->arena()->Usage().idle;
-  *largest = std::max(*largest, room.size());
+  if (const auto memory = QueryMemory(Get().runtime.contexts(), index); memory.ok()) {
+    const Bytes room = device->WithinLimit(*memory).free + device->arena()->Usage().idle;
+    *largest = std::max(*largest, room.size());
+  }
+  ExpectProbes(*device, Bytes::FromSize(*largest));
 }
 
 void Enable(Self self, bool caching) {

@@ -1,5 +1,6 @@
 #include "shim/pytorch/failures.h"
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,12 +23,27 @@ std::vector<const OutOfMemoryObserver*>& Observers()
   return *observers;
 }
 
-// How many blocks the device had served when this thread last asked for the largest workspace.
-constinit thread_local int64_t served_at_probe = -1;
+// From when this thread last asked for the largest workspace.
+struct Probes {
+  const Device* device = nullptr;
+  Bytes offered;
+  int64_t blocks_served = 0;
+};
+constinit thread_local Probes probes;
+
+Figures FiguresOf(const Device& device) {
+  return Get().statistics[device.ordinal()].Read(device.arena());
+}
+
+bool IsProbe(const Device& device, Bytes size) {
+  return probes.device == &device && size <= probes.offered &&
+         probes.blocks_served == FiguresOf(device).allocation.allocated;
+}
 
 void AttachObserver(Self self, OutOfMemoryObserver* observer) {
   auto copy = std::make_unique<OutOfMemoryObserver>(*observer);  // PyTorch moves from it.
   Get().native.attach_out_of_memory_observer(self, observer);
+  RewordNativeFailures();
   const MutexLock lock(observers_mutex);
   Observers().push_back(copy.release());
 }
@@ -52,14 +68,11 @@ void Fail(Device& device, Bytes size, CUstream stream, const absl::Status& statu
   if (!absl::IsResourceExhausted(status)) {
     adapter.c10.Throw(Libc10::Error::kRuntime, absl::StrCat("CUDA error: ", status.message()));
   }
-  Statistics& statistics = adapter.statistics[device.ordinal()];
-  statistics.CountOutOfMemory();
-  const Figures figures = statistics.Read(device.arena());
+  adapter.statistics[device.ordinal()].CountOutOfMemory();
+  const Figures figures = FiguresOf(device);
   const std::string message = DescribeOutOfMemory(device, size, figures);
 
-  if (figures.allocation.allocated != served_at_probe) {
-    adapter.runtime.explainer().OnOutOfMemory(device, size);
-  }
+  if (!IsProbe(device, size)) adapter.runtime.explainer().OnOutOfMemory(device, size);
   const Bytes free = device.WithinLimit({device.Free().value_or(Bytes()), device.total()}).free;
   RecordOutOfMemory(device, size, free, stream);
   adapter.c10.report_out_of_memory(
@@ -69,8 +82,33 @@ void Fail(Device& device, Bytes size, CUstream stream, const absl::Status& statu
   adapter.c10.Throw(Libc10::Error::kOutOfMemory, message);
 }
 
-void ExpectProbes(const Device& device) {
-  served_at_probe = Get().statistics[device.ordinal()].Read(device.arena()).allocation.allocated;
+void ExpectProbes(const Device& device, Bytes offered) {
+  probes = {&device, Arena::Footprint(offered), FiguresOf(device).allocation.allocated};
+}
+
+void EndProbes() { probes = {}; }
+
+void OnNativeFailure(Runtime& runtime, Device& device, Bytes size, Bytes reserved) {
+  device.SetFrameworkReserved(reserved);
+  if (Adapter* adapter = installed_adapter) {
+    adapter->statistics[device.ordinal()].SetNativeReserved(reserved);
+  }
+  if (!IsProbe(device, size)) runtime.explainer().OnOutOfMemory(device, size);
+}
+
+// The native allocator calls its observers in order, with its lock released, just before it throws.
+// None can be removed, so only the latest of ours acts, after all of the program's.
+void RewordNativeFailures() {
+  static constinit std::atomic<int> latest = 0;
+  Adapter& adapter = Get();
+  if (adapter.native.attach_out_of_memory_observer == nullptr) return;
+  OutOfMemoryObserver observer = [turn = ++latest](int64_t index, size_t size, size_t, size_t) {
+    const Device* device = ServedDevice(static_cast<int>(index));
+    if (turn != latest || device == nullptr) return;
+    Get().c10.Throw(Libc10::Error::kOutOfMemory,
+                    DescribeOutOfMemory(*device, Bytes::FromSize(size), FiguresOf(*device)));
+  };
+  adapter.native.attach_out_of_memory_observer(adapter.allocator, &observer);
 }
 
 void AddFailureMethods(AllocatorMethods& methods) {

@@ -1,19 +1,29 @@
-// What happens when the arena cannot serve a tensor.
+// What happens when a tensor cannot be served.
 
 #pragma once
 
 #include <cuda.h>
 
 #include "absl/status/status.h"
-#include "runtime/device.h"
+#include "runtime/runtime.h"
 #include "shim/pytorch/abi.h"
 
 namespace gpumem::pytorch {
 
 void AddFailureMethods(AllocatorMethods& methods);
 
-// cuDNN tries ever smaller workspaces, so this thread's failures are no news until one fits.
-void ExpectProbes(const Device& device);
+// cuDNN's benchmark tries ever smaller workspaces, from at most what it was `offered`, and then
+// empties the cache. So this thread's failures of such sizes are no news until one fits, or the
+// end.
+void ExpectProbes(const Device& device, Bytes offered);
+void EndProbes();
+
+// Explains a failure of the native allocator, which still holds `reserved`. Also for observing.
+void OnNativeFailure(Runtime& runtime, Device& device, Bytes size, Bytes reserved);
+
+// The native allocator's error gives the figures of its pools as if they were all of PyTorch's.
+// From now on, one with true figures takes its place. The native allocator must have started.
+void RewordNativeFailures();
 
 // Throws PyTorch's error for `status`. If memory has run out, first tells all whom PyTorch would.
 [[noreturn]] void Fail(Device& device, Bytes size, CUstream stream, const absl::Status& status);

@@ -11,6 +11,7 @@
 #include "base/dynamic_symbols.h"
 #include "shim/entry.h"
 #include "shim/pytorch/adapter.h"
+#include "shim/pytorch/failures.h"
 #include "shim/pytorch/libc10.h"
 #include "shim/pytorch/training/steps.h"
 #include "shim/pytorch/virtual_table.h"
@@ -136,8 +137,7 @@ void ReportFailure(int64_t size, size_t total_allocated, size_t total_reserved, 
     return;
   }
   if (Device* device = runtime->device(where.index)) {
-    device->SetFrameworkReserved(Bytes::FromSize(total_reserved));
-    runtime->explainer().OnOutOfMemory(*device, Bytes(size));
+    OnNativeFailure(*runtime, *device, Bytes(size), Bytes::FromSize(total_reserved));
   }
 }
 

@@ -105,6 +105,11 @@ Bytes Statistics::CountNativeRelease(Bytes size) {
   return native_reserved_.all = std::max(native_reserved_.all - size, native_allocated_.all);
 }
 
+void Statistics::SetNativeReserved(Bytes reserved) {
+  const MutexLock lock(mutex_);
+  native_reserved_.all = reserved;
+}
+
 void Statistics::CountOutOfMemory() {
   const MutexLock lock(mutex_);
   ++figures_.num_ooms;

@@ -74,6 +74,7 @@ class Statistics {
   void CountNativeBlock(Bytes size, Bytes native_reserved, const Arena* arena);
   // Returns what PyTorch's own allocator still holds.
   Bytes CountNativeRelease(Bytes size);
+  void SetNativeReserved(Bytes reserved);
   void CountOutOfMemory();
 
   // PyTorch reports what it has reserved only along with a block, so a caller that knows passes it.

@@ -1,8 +1,11 @@
 // cuDNN, as far as convolutions (through the graph API) and batch normalization. Every graph has
-// one engine, which needs no workspace and is one skipped launch.
+// one engine, which needs no workspace and is one skipped launch. GPUSIM_CUDNN_WORKSPACE_MIB puts
+// another before it, which needs that much.
 
 #include <cudnn.h>
 
+#include <algorithm>
+#include <cstdint>
 #include <new>
 
 #include "simulator/client/primary_contexts.h"
@@ -19,7 +22,17 @@ struct cudnnTensorStruct {};
 namespace gpusim {
 namespace {
 
-struct BackendDescriptor {};
+// Of an engine, its configuration or its plan. The others have nothing to hold.
+struct BackendDescriptor {
+  int64_t engine = 0;
+};
+
+int64_t WorkspaceOf(int64_t engine) {
+  const int64_t mib = ParseInt(Environment("GPUSIM_CUDNN_WORKSPACE_MIB")).value_or(0);
+  return engine == 0 ? std::max<int64_t>(mib, 0) << 20 : 0;
+}
+
+int64_t EngineCount() { return WorkspaceOf(0) > 0 ? 2 : 1; }
 
 template <typename Object, typename Handle>
 cudnnStatus_t Create(Handle* handle) {
@@ -128,10 +141,18 @@ GPUSIM_EXPORT cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor
 }
 
 GPUSIM_EXPORT cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
-                                                     cudnnBackendAttributeName_t,
-                                                     cudnnBackendAttributeType_t, int64_t,
-                                                     const void*) {
-  return Ignore(descriptor);
+                                                     cudnnBackendAttributeName_t name,
+                                                     cudnnBackendAttributeType_t, int64_t count,
+                                                     const void* values) {
+  if (descriptor == nullptr || count < 1 || values == nullptr) return Ignore(descriptor);
+  int64_t& engine = static_cast<BackendDescriptor*>(descriptor)->engine;
+  if (name == CUDNN_ATTR_ENGINE_GLOBAL_INDEX) {
+    engine = *static_cast<const int64_t*>(values);
+  } else if (name == CUDNN_ATTR_ENGINECFG_ENGINE ||
+             name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG) {
+    engine = (*static_cast<BackendDescriptor* const*>(values))->engine;
+  }
+  return CUDNN_STATUS_SUCCESS;
 }
 
 GPUSIM_EXPORT cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
@@ -151,22 +172,33 @@ GPUSIM_EXPORT cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t de
     if (capacity > 0 && values != nullptr) *static_cast<int64_t*>(values) = number;
     return answer(1);
   };
+  // The caller has made the descriptors that are to be filled.
+  const auto answer_engines = [&](int64_t first, int64_t engines) {
+    if (capacity <= 0 || values == nullptr) return answer(engines);
+    for (int64_t i = 0; i < std::min(engines, capacity); ++i) {
+      static_cast<BackendDescriptor**>(values)[i]->engine = first + i;
+    }
+    return answer(std::min(engines, capacity));
+  };
+  const int64_t engine = static_cast<BackendDescriptor*>(descriptor)->engine;
   switch (name) {
     case CUDNN_ATTR_ENGINEHEUR_RESULTS:
+      return answer_engines(0, EngineCount());
     case CUDNN_ATTR_ENGINECFG_ENGINE:
     case CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG:
-      return answer(1);  // The caller made the descriptor, and it has nothing to hold.
+      return answer_engines(engine, 1);
     case CUDNN_ATTR_ENGINECFG_KNOB_CHOICES:
     case CUDNN_ATTR_ENGINE_KNOB_INFO:
     case CUDNN_ATTR_ENGINE_NUMERICAL_NOTE:
     case CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE:
       return answer(0);
     case CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT:
-      return answer_number(1);
+      return answer_number(EngineCount());
     case CUDNN_ATTR_ENGINE_GLOBAL_INDEX:
+      return answer_number(engine);
     case CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE:
     case CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE:
-      return answer_number(0);
+      return answer_number(WorkspaceOf(engine));
     case CUDNN_ATTR_ENGINECFG_SHARED_MEMORY_USED:
       if (capacity > 0 && values != nullptr) *static_cast<int32_t*>(values) = 0;
       return answer(1);

@@ -1,6 +1,7 @@
 """PyTorch's features that lean on its allocator: graphs, pools, the compiler, loaders, copies."""
 
 import ctypes
+import os
 import time
 from contextlib import contextmanager
 
@@ -147,9 +148,10 @@ def pool_with_its_own_allocator():
     pool = torch.cuda.MemPool(allocator)
     with torch.cuda.use_mem_pool(pool):
         inside = block(64 * MIB - 5)
+        refusal = refusal_of(4096 * MIB)[0]
     listed = [segment["total_size"] for segment in pool.snapshot()]
     requested = torch.cuda.memory_stats()["requested_bytes.large_pool.current"]
-    seen = [listed, requested - outside.numel() - inside.numel()]
+    seen = [refusal, listed, requested - outside.numel() - inside.numel()]
     del inside, pool
     torch.cuda.empty_cache()
     return [*seen, sizes]
@@ -162,6 +164,48 @@ def pool_that_lends_its_memory():
     with torch.cuda.use_mem_pool(pool):
         block(1536 * MIB)
     return block(1024 * MIB).numel() // MIB
+
+
+def refusal_of(size):
+    """The error's figures of the request and of all tensors, or None."""
+    try:
+        block(size)
+    except torch.cuda.OutOfMemoryError as error:
+        allocated = str(error).partition("Of the allocated memory ")[2]
+        return [str(error).partition(". GPU")[0], allocated.partition(" is")[0]]
+    return None
+
+
+@contextmanager
+def capped(fraction):
+    torch.cuda.set_per_process_memory_fraction(fraction)
+    try:
+        yield
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def lending_under_a_cap():
+    if not hasattr(torch.cuda, "MemPool") or torch.__version__ < "2.8":
+        return MISSING
+    with capped(0.25):
+        kept = block(200 * MIB)
+        pool = torch.cuda.MemPool(use_on_oom=True)
+        with torch.cuda.use_mem_pool(pool):
+            address = block(240 * MIB).data_ptr()
+        borrowed = block(240 * MIB)
+        return [borrowed.data_ptr() == address, refusal_of(210 * MIB)[0], kept.numel()]
+
+
+def a_pool_beside_tensors_under_a_cap():
+    with capped(0.25):
+        kept = block(300 * MIB)
+        block(200 * MIB)
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            inside = block(100 * MIB)
+            inside[:8].zero_()
+            refusal = refusal_of(220 * MIB)
+    return [refusal, kept.numel()]
 
 
 def caching_switched_off():
@@ -186,6 +230,24 @@ def cudnn_benchmark():
             output = model(torch.empty(4, 3, size, size, device="cuda"))
             output.sum().backward()
     return [output.grad_fn.name(), list(model[0].weight.grad.shape)]
+
+
+def cudnn_benchmark_that_overreaches():
+    """It is offered the whole card, whatever the cap, and halves its workspace until that fits."""
+    os.environ["GPUSIM_CUDNN_WORKSPACE_MIB"] = "1400"
+    model, images = nn.Conv2d(3, 8, 3, bias=False).cuda(), torch.empty(4, 3, 48, 48, device="cuda")
+    torch.cuda.reset_accumulated_memory_stats()
+    with capped(0.25), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        model(images)
+    del os.environ["GPUSIM_CUDNN_WORKSPACE_MIB"]
+    return torch.cuda.memory_stats()["num_ooms"]
+
+
+def failure_right_after_a_cudnn_benchmark():
+    model, images = nn.Conv2d(3, 8, 3, bias=False).cuda(), torch.empty(4, 3, 56, 56, device="cuda")
+    with capped(0.25), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        model(images)
+        return refusal_of(600 * MIB)[0]
 
 
 def load(method):

@@ -9,8 +9,12 @@ SAME_AS_STOCK = [
     "graphs_that_share_a_pool",
     "pool_with_its_own_allocator",
     "pool_that_lends_its_memory",
+    "lending_under_a_cap",
+    "a_pool_beside_tensors_under_a_cap",
     "caching_switched_off",
     "cudnn_benchmark",
+    "cudnn_benchmark_that_overreaches",
+    "failure_right_after_a_cudnn_benchmark",
     "forked_loader",
     "spawned_loader",
     "dlpack_round_trip",
@@ -50,6 +54,23 @@ def test_the_cases_see_what_they_compare(runs):
     trees = ours["reduce_overhead_with_branches"]
     assert trees["branches"] == 2
     assert trees["restores"] > 0
+
+
+def test_a_pool_lends_before_the_cap_is_passed(runs):
+    borrowed, refusal, _ = runs[0]["lending_under_a_cap"]
+    assert borrowed
+    assert refusal == "CUDA out of memory. Tried to allocate 210.00 MiB"
+
+
+def test_a_failure_in_a_pool_counts_the_arenas_tensors_too(runs):
+    (_, allocated), _ = runs[0]["a_pool_beside_tensors_under_a_cap"]
+    assert 400 <= float(allocated.removesuffix(" MiB")) < 401
+
+
+def test_only_failures_that_reach_the_program_are_reported(runs):
+    ours, _ = runs
+    assert ours["cudnn_benchmark_that_overreaches"] == 2
+    assert ours.events("summary")[0]["failures"] == ours.stdout.count("CUDA out of memory")
 
 
 def test_a_capture_gets_idle_memory_that_pytorch_would_keep(runs):
