@@ -44,7 +44,11 @@ def signature(operator: OpOverload) -> Signature:
     schema = operator._schema
     namespace, name = schema.name.split("::")
     arguments = tuple(argument.name for argument in schema.arguments)
-    written = {argument.name for argument in schema.arguments if argument.is_write}
+    written = {
+        argument.name
+        for argument in schema.arguments
+        if argument.alias_info is not None and argument.alias_info.is_write
+    }
     written |= _written_undeclared(namespace, name, arguments)
     read = set(arguments) - written
     if name.endswith("_like") or name.startswith("new_"):
