@@ -147,13 +147,23 @@ def _trace(listing: _Listing) -> list[_Record]:
     return entries
 
 
+def _is_limited_to_a_pool() -> bool:
+    """In 2.6 and 2.7, a snapshot is of the thread's active pool, if it has one."""
+    cuda = sys.modules["torch.cuda"]
+    return (
+        hasattr(cuda, "MemPoolContext")
+        and hasattr(cuda.MemPool, "snapshot")
+        and cuda.MemPoolContext.active_pool() is not None
+    )
+
+
 def _with_arena(native: Callable[..., _Record], device_count: int) -> Callable[..., _Record]:
     @functools.wraps(native)
     def memory_snapshot(*arguments: tuple[int, ...] | None) -> _Record:
         # Later releases take a pool's id, and then whether to include the trace.
         request = (arguments[0] if arguments else None) or (0, 0)
         snapshot = native(*arguments)
-        if tuple(request[:2]) != (0, 0):
+        if tuple(request[:2]) != (0, 0) or _is_limited_to_a_pool():
             return snapshot
         traces = snapshot["device_traces"]
         for device in range(device_count):

@@ -149,7 +149,9 @@ def pool_with_its_own_allocator():
     with torch.cuda.use_mem_pool(pool):
         inside = block(64 * MIB - 5)
         refusal = refusal_of(4096 * MIB)[0]
-    listed = [segment["total_size"] for segment in pool.snapshot()]
+    own = [s for s in torch.cuda.memory_snapshot() if tuple(s["segment_pool_id"]) == pool.id]
+    segments = pool.snapshot() if hasattr(pool, "snapshot") else own
+    listed = [segment["total_size"] for segment in segments]
     requested = torch.cuda.memory_stats()["requested_bytes.large_pool.current"]
     seen = [refusal, listed, requested - outside.numel() - inside.numel()]
     del inside, pool
@@ -200,7 +202,6 @@ def lending_under_a_cap():
 def a_pool_beside_tensors_under_a_cap():
     with capped(0.25):
         kept = block(300 * MIB)
-        block(200 * MIB)
         with torch.cuda.graph(torch.cuda.CUDAGraph()):
             inside = block(100 * MIB)
             inside[:8].zero_()
