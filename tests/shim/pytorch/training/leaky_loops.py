@@ -65,9 +65,9 @@ def beside_a_workspace():
     model, optimizer = setup()
     history, workspaces = [], []
     for step in range(STEPS):
-        for store, mib in [(history, 4), (workspaces, 32)][: 1 if step else 2]:
-            store.append(torch.empty(mib << 20, dtype=torch.uint8, device="cuda"))
-        del store
+        made = [torch.empty(mib << 18, device="cuda") for mib in ((4,) if step else (4, 32))]
+        history.append(made.pop(0))
+        workspaces += made
         update(optimizer, model(batch()).sum())
 
 
