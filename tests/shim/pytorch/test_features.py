@@ -7,10 +7,10 @@ SAME_AS_STOCK = [
     "tensors_freed_during_a_capture",
     "a_tensor_takes_a_dead_graphs_memory",
     "graphs_that_share_a_pool",
-    "pool_with_its_own_allocator",
     "pool_that_lends_its_memory",
     "lending_under_a_cap",
     "a_pool_beside_tensors_under_a_cap",
+    "pool_with_its_own_allocator",  # PyTorch 2.5 never frees it, which the case above would count.
     "caching_switched_off",
     "cudnn_benchmark",
     "cudnn_benchmark_that_overreaches",
