@@ -100,6 +100,8 @@ std::string ReportFailure(const Stamp& stamp, const OutOfMemory& failure) {
       .Add("processes", ReportProcesses(occupancy.card))
       .Add("process_list", NeighboursName(occupancy.card.neighbours));
   if (occupancy.card.limit) event.Add("limit_bytes", occupancy.card.limit->bytes);
+  if (occupancy.card.managed > Bytes()) event.Add("managed_bytes", occupancy.card.managed);
+  if (occupancy.card.pinned > Bytes()) event.Add("pinned_bytes", occupancy.card.pinned);
   if (failure.usual_request) event.Add("usual_bytes", *failure.usual_request);
   if (failure.held_by_exception > Bytes()) event.Add("exception_bytes", failure.held_by_exception);
   if (failure.comparison) {

@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+from support import schema
 from support.jobs import BUILD, LIBRARY, MIB, PROGRAMS, simulate
 
 DRIVER = BUILD / "lib" / "gpumem-sim" / "libcuda.so.1"
@@ -109,6 +110,8 @@ def test_managed_and_pinned_memory_are_counted_outside_the_limit():
     job = run_scenario(*arguments, env={"GPUMEM_LIMIT": "256MiB"})
     assert "also has 300 MiB of managed memory" in job.stderr
     assert "also has 7 MiB of pinned host memory" in job.stderr
+    (failure,) = schema.validated(job.events("oom"))
+    assert (failure["managed_bytes"], failure["pinned_bytes"]) == (300 * MIB, 7 * MIB)
 
 
 def test_only_synchronous_copies_and_those_between_strangers_become_peer_copies():
