@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from support import jobs
+from support import jobs, manual
 
 CONSUMER = Path(__file__).parent / "consumer"
 
@@ -14,10 +14,11 @@ def simulate(prefix, command, **options):
     )
 
 
-def main_job(python):
-    """The command that runs a copy of the example, away from the checkout."""
+def documented_lines(heading):
+    """The commands under a heading of the manual, with what they need in the current folder."""
     shutil.copy(jobs.ROOT / "examples/train.py", "train.py")
-    return [python, "train.py"]
+    Path("build").symlink_to(jobs.BUILD)
+    return manual.examples("install.md")[heading].splitlines()
 
 
 def assert_found_the_leak(job):

@@ -1,16 +1,11 @@
 """What `cmake --install` gives."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 from package import installed
-from support import jobs
-
-# Under simulate, these two run a command as a user with a GPU would type it.
-BY_NAME = ["sh", "-c", 'LD_PRELOAD=libgpumem.so:${LD_PRELOAD#*:} exec "$@"', "sh"]
-NOT_PRELOADED = ["sh", "-c", 'LD_PRELOAD=${LD_PRELOAD#*:} exec "$@"', "sh"]
+from support import jobs, manual
 
 
 @pytest.fixture(scope="module")
@@ -21,9 +16,15 @@ def prefix(tmp_path_factory):
     return (folder / "first").rename(folder / "my prefix")
 
 
-def test_preloading_by_name_finds_the_examples_leak(prefix):
-    command = [*BY_NAME, *installed.main_job(sys.executable)]
-    job = installed.simulate(prefix, command, env={"LD_LIBRARY_PATH": str(prefix / "lib")})
+def test_preloading_by_name_finds_the_examples_leak():
+    install, train = installed.documented_lines("CMake")
+    prefix = Path("prefix").resolve()
+    said = jobs.run(install.replace("/usr/local", str(prefix)).split()).stdout
+    assert f"add {prefix}/lib to LD_LIBRARY_PATH" in said
+    # The simulated GPU is preloaded too, and must stay so.
+    command = manual.in_plain_shell(train.replace("libgpumem.so", "libgpumem.so:$LD_PRELOAD"))
+    env = {"LD_LIBRARY_PATH": str(prefix / "lib"), "PATH": manual.PATH}
+    job = installed.simulate(prefix, command, env=env)
     installed.assert_found_the_leak(job)
 
 
@@ -50,15 +51,10 @@ def test_another_project_finds_the_package(prefix):
         return installed.simulate(prefix, command).result["live_bytes"]
 
     assert live_bytes("build/with_headers") == 3 * jobs.MIB
-    assert live_bytes(*NOT_PRELOADED, "build/with_headers") == -1
+    assert live_bytes(*manual.in_plain_shell("build/with_headers")) == -1
     # A linked library comes after a preloaded driver, so the program must load this one itself.
     driver_only = ["env", "-u", "LD_PRELOAD", f"LD_LIBRARY_PATH={prefix}/lib/gpumem-sim"]
     assert live_bytes(*driver_only, "build/with_gpumem") == 3 * jobs.MIB
-
-
-def test_it_says_what_a_private_prefix_needs():
-    prefix = Path("prefix").resolve()
-    assert f"add {prefix}/lib to LD_LIBRARY_PATH" in installed.cmake_install(prefix).stdout
 
 
 def test_in_a_prefix_that_the_loader_searches_the_name_is_enough():

@@ -26,9 +26,11 @@ def pip(python, *words, env=None):
     )
 
 
-def make_environment(folder, wheel):
+def make_environment(folder):
+    """A virtual environment that borrows this one's pip and PyTorch."""
     jobs.run([sys.executable, "-m", "venv", "--without-pip", folder])
-    pip(folder / "bin/python", "install", "--no-index", wheel)
+    [packages] = folder.glob("lib/python*/site-packages")
+    (packages / "tests.pth").write_text(site.getsitepackages()[0])
     return folder
 
 
@@ -45,17 +47,22 @@ def contents(wheel):
 
 @pytest.fixture(scope="module")
 def environment(wheel, tmp_path_factory):
-    folder = make_environment(tmp_path_factory.mktemp("wheel") / "my environment", wheel)
-    # Lends it PyTorch.
-    [packages] = folder.glob("lib/python*/site-packages")
-    (packages / "tests.pth").write_text(site.getsitepackages()[0])
+    folder = make_environment(tmp_path_factory.mktemp("wheel") / "my environment")
+    pip(folder / "bin/python", "install", "--no-index", wheel)
     return folder
 
 
-def test_with_no_compiler_it_installs_and_finds_the_examples_leak(environment):
-    env = NO_PROGRAMS | {"PATH": str(environment / "bin")}
-    job = installed.simulate(environment, installed.main_job("python"), env=env)
-    installed.assert_found_the_leak(job)
+@pytest.mark.usefixtures("wheel")
+def test_with_no_compiler_it_installs_finds_the_examples_leak_and_uninstalls():
+    build, install, train = installed.documented_lines("The wheel")
+    assert build == "scripts/build-wheel"  # The fixture has run it.
+    folder = make_environment(Path("another environment").resolve())
+    env = NO_PROGRAMS | {"PATH": str(folder / "bin")}
+    jobs.run(["/bin/sh", "-c", f"python -m {install}"], env=env)
+    installed.assert_found_the_leak(installed.simulate(folder, train.split(), env=env))
+
+    pip(folder / "bin/python", "uninstall", "--yes", "libgpumem")
+    assert not [name for name in installed.files_in(folder) if "gpumem" in name]
 
 
 def test_the_python_package_reaches_the_installed_library(environment):
@@ -77,13 +84,6 @@ def test_it_installs_for_one_user_of_another_python_and_runs_through_a_link(whee
     source = "import gpumem; print(gpumem.is_active())"
     job = jobs.run(["./link", "run", "--", python, "-c", source], env=NO_PROGRAMS | env)
     assert job.stdout == "True\n"
-
-
-def test_uninstalling_leaves_no_file(wheel):
-    folder = make_environment(Path("environment").resolve(), wheel)
-    assert (folder / "lib/libgpumem.so").exists()
-    pip(folder / "bin/python", "uninstall", "--yes", "libgpumem")
-    assert not [name for name in installed.files_in(folder) if "gpumem" in name]
 
 
 def test_it_holds_all_that_cmake_installs(contents):
