@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import site
 import sys
 import zipfile
@@ -126,19 +127,12 @@ def test_it_runs_on_glibc_2_28(environment):
     libraries = toolchain / "x86_64-conda-linux-gnu/sysroot/lib64"
     loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", f"{libraries}:{toolchain}/lib"]
     compiler = toolchain / "bin/x86_64-conda-linux-gnu-gcc"
-    jobs.run(
-        [
-            compiler,
-            installed.CONSUMER / "main.c",
-            "-I",
-            environment / "include",
-            "-ldl",
-            "-o",
-            "main",
-        ]
-    )
+    source = installed.CONSUMER / "main.c"
+    jobs.run([compiler, "-g", source, "-I", environment / "include", "-ldl", "-o", "main"])
 
     every_symbol = {"LD_BIND_NOW": "1"}
     jobs.run([*loader, environment / "bin/gpumem", "--version"], env=every_symbol)
     job = installed.simulate(environment, [*loader, "./main"], env=every_symbol)
     assert job.result == {"glibc": "2.28", "live_bytes": 3 * jobs.MIB}
+    # The wheel has its own build of libbacktrace.
+    assert re.search(r"main\.c:\d+ in main .* allocate\(", job.stderr)
