@@ -88,17 +88,27 @@ def variables(frame: FrameType) -> Iterator[Root]:
             yield Root(value, name, code.co_name, code.co_filename)
 
 
+def program_frames(frame: FrameType | None) -> list[FrameType]:
+    """From `frame` outwards. Empty for an earlier search, which may still be running."""
+    frames = []
+    while frame is not None:
+        if frame.f_globals is globals():
+            return []
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
 def gather_roots() -> list[list[Root]]:
     """Variables and globals: first the user's, whose names mean most, then the libraries'."""
     roots: list[Root] = []
     spaces: dict[int, Root] = {}
-    frames: dict[int, FrameType | None] = {**sys._current_frames()}
-    del frames[threading.get_ident()]
-    for frame in frames.values():
-        while frame is not None:
+    tops = sys._current_frames()
+    del tops[threading.get_ident()]
+    for top in tops.values():
+        for frame in program_frames(top):
             roots += variables(frame)
             spaces[id(frame.f_globals)] = Root(frame.f_globals, "", "", frame.f_code.co_filename)
-            frame = frame.f_back
     for module in list(sys.modules.values()):
         if issubclass(type(module), ModuleType):
             space = names.attributes(module)
