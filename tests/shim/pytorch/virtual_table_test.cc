@@ -8,6 +8,7 @@
 #include <random>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "base/dynamic_symbols.h"
 #include "shim/pytorch/elf_symbols.h"
@@ -80,7 +81,10 @@ TEST(ElfSymbols, ADamagedFileGivesAnErrorOrOnlyMatchingNames) {
     std::string damaged = image;  // The tables are at the end.
     for (int i = 0; i < 100; ++i) damaged[image.size() - 1 - random() % 4096] = '\xff';
     const auto symbols = ParseElfSymbols(damaged, "9raw_allocEm");
-    EXPECT_TRUE(!symbols.ok() || symbols->size() <= 1);
+    // Damage can join two names, so there may be more than one.
+    for (const ElfSymbol& symbol : symbols.value_or(std::vector<ElfSymbol>())) {
+      EXPECT_NE(symbol.name.find("9raw_allocEm"), std::string::npos);
+    }
   }
 }
 
