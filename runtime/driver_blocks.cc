@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "driver/cuda_api.h"
+#include "driver/whereabouts.h"
 #include "runtime/runtime.h"
 
 namespace gpumem {
@@ -53,7 +54,8 @@ CUresult DriverBlocks::AllocateOnStream(CUdeviceptr* address, Bytes size, CUstre
   const int streams_device = found->context->device();
   if (pool == nullptr) pool = CurrentPool(streams_device);
   const std::optional<PoolTable::Home> home = runtime_.pools().HomeOf(pool, streams_device);
-  Device* device = home ? runtime_.device(home->device) : nullptr;
+  if (!home) return ForwardToOtherPool(address, size, streams_device, forward);
+  Device* device = runtime_.device(home->device);
   if (device == nullptr) return forward();
 
   // A pool that the program created can be exportable or capped, and so stays the driver's. So does
@@ -62,6 +64,32 @@ CUresult DriverBlocks::AllocateOnStream(CUdeviceptr* address, Bytes size, CUstre
   return ServeOrForward(
       address, {.device = device, .size = size, .pool = pool, .diagnosed = diagnosed},
       *found->context, serve ? std::optional(found->stream.id) : std::nullopt, forward);
+}
+
+// The block is asked what it is, since the default pools of host and managed memory are never seen
+// being created.
+CUresult DriverBlocks::ForwardToOtherPool(const CUdeviceptr* address, Bytes size, int device,
+                                          Forward forward) {
+  const CUresult result = forward();
+  if (result != CUDA_SUCCESS) return result;
+  const Whereabouts block = Locate(Address(*address));
+  if (block.is_managed) {
+    AddManaged(Address(*address), size, device, std::nullopt);
+  } else if (block.type == CU_MEMORYTYPE_HOST) {
+    runtime_.host_blocks().Add(Address(*address),
+                               {.kind = HostBlocks::Kind::kPinned, .size = size});
+  }
+  return result;
+}
+
+void DriverBlocks::AddManaged(Address address, Bytes size, int device,
+                              std::optional<uint64_t> context) {
+  HostBlocks& blocks = runtime_.host_blocks();
+  blocks.Add(address, {HostBlocks::Kind::kManaged, size, context});
+  // On a full device it would not fail, but be paged in and out.
+  if (const Device* user = runtime_.device(device)) {
+    runtime_.steward().LeaveFree(*user, blocks.Total(HostBlocks::Kind::kManaged));
+  }
 }
 
 CUresult DriverBlocks::ServeOrForward(CUdeviceptr* address, Block block, CudaContext& context,
@@ -143,8 +171,9 @@ CUresult DriverBlocks::FreeOnStream(Address address, CUstream stream, Forward fo
 CUresult DriverBlocks::ForwardFree(Address address, Forward forward) {
   // First, since another thread may be given the address as soon as the driver has it.
   const std::optional<Block> block = Remove(address);
+  if (!block) return runtime_.host_blocks().Free(address, forward);
   const CUresult result = forward();
-  if (block && result != CUDA_SUCCESS) {
+  if (result != CUDA_SUCCESS) {
     block->device->AddForwarded(DriversFootprint(block->size));
     Add(address, *block);
   }

@@ -34,6 +34,10 @@ class DriverBlocks {
   CUresult AllocateOnStream(CUdeviceptr* address, Bytes size, CUstream stream, CUmemoryPool pool,
                             bool diagnosed, Forward forward);
 
+  // Counts a managed block that was made for `device`, and makes way for it there. It has a
+  // `context` unless it is stream-ordered.
+  void AddManaged(Address address, Bytes size, int device, std::optional<uint64_t> context);
+
   CUresult Free(Address address, Forward forward);
   CUresult FreeOnStream(Address address, CUstream stream, Forward forward);
 
@@ -64,6 +68,7 @@ class DriverBlocks {
 
   CUresult ServeOrForward(CUdeviceptr* address, Block block, CudaContext& context,
                           std::optional<StreamId> serve_on, Forward forward);
+  CUresult ForwardToOtherPool(const CUdeviceptr* address, Bytes size, int device, Forward forward);
   CUresult ForwardFree(Address address, Forward forward);
   void ChargeCaller(Block& block, Bytes footprint);
   void CountInPool(const Block& block, Bytes change);

@@ -38,6 +38,11 @@ void HostBlocks::ForgetContext(uint64_t context) {
   });
 }
 
+void HostBlocks::AddPinnedPages(Bytes change) {
+  const MutexLock lock(mutex_);
+  totals_[static_cast<size_t>(Kind::kPinned)] += change;
+}
+
 Bytes HostBlocks::Total(Kind kind) const {
   const MutexLock lock(mutex_);
   return totals_[static_cast<size_t>(kind)];

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
@@ -23,7 +24,7 @@ class HostBlocks {
   struct Block {
     Kind kind;
     Bytes size;
-    uint64_t context;
+    std::optional<uint64_t> context;  // None for a stream-ordered block.
   };
 
   void Add(Address address, const Block& block);
@@ -31,6 +32,9 @@ class HostBlocks {
   CUresult Free(Address address, absl::FunctionRef<CUresult()> forward);
   // A destroyed context takes its blocks with it.
   void ForgetContext(uint64_t context);
+
+  // For pinned memory that has a handle rather than an address.
+  void AddPinnedPages(Bytes change);
 
   Bytes Total(Kind kind) const;
 

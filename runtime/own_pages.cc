@@ -1,35 +1,50 @@
 #include "runtime/own_pages.h"
 
+#include <functional>
 #include <iterator>
 #include <utility>
 
 namespace gpumem {
 
-// Takes a page off its device's count when the last reference goes.
+// Takes a page off its count when the last reference goes.
 class OwnPages::Charge {
  public:
-  Charge(Device& device, Bytes size, LibraryMemory::Charge library)
-      : device_(device), size_(size), library_(std::move(library)) {}
-  ~Charge() { device_.AddForwarded(Bytes() - size_); }
+  Charge(Bytes size, std::function<void(Bytes change)> count, LibraryMemory::Charge library)
+      : size_(size), count_(std::move(count)), library_(std::move(library)) {}
+  ~Charge() { count_(Bytes() - size_); }
   Charge(const Charge&) = delete;
   Charge& operator=(const Charge&) = delete;
 
   Bytes size() const { return size_; }
 
  private:
-  Device& device_;
   const Bytes size_;
+  const std::function<void(Bytes)> count_;
   const LibraryMemory::Charge library_;
 };
 
 CUresult OwnPages::Create(Device& device, Bytes size, const Handle* handle, Forward forward) {
   const CUresult result = device.ForwardWithinLimit(size, forward);
   if (result == CUDA_SUCCESS) {
-    auto charge = std::make_shared<Charge>(device, size, explainer_.ChargeCaller(device, size));
-    const MutexLock lock(mutex_);
-    handles_[*handle] = {std::move(charge), 1};
+    Hold(*handle, std::make_shared<Charge>(size, std::bind_front(&Device::AddForwarded, &device),
+                                           explainer_.ChargeCaller(device, size)));
   }
   return result;
+}
+
+CUresult OwnPages::CreateOnHost(Bytes size, const Handle* handle, Forward forward) {
+  const CUresult result = forward();
+  if (result == CUDA_SUCCESS) {
+    host_.AddPinnedPages(size);
+    Hold(*handle, std::make_shared<Charge>(
+                      size, std::bind_front(&HostBlocks::AddPinnedPages, &host_), nullptr));
+  }
+  return result;
+}
+
+void OwnPages::Hold(Handle handle, std::shared_ptr<Charge> charge) {
+  const MutexLock lock(mutex_);
+  handles_[handle] = {std::move(charge), 1};
 }
 
 // Release and Unmap forget first, since the driver may at once give the handle or the addresses to

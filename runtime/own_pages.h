@@ -14,20 +14,23 @@
 #include "base/units.h"
 #include "runtime/device.h"
 #include "runtime/explainer.h"
+#include "runtime/host_blocks.h"
 
 namespace gpumem {
 
-// Counts each page as its device's until its last handle and its last mapping are gone, which is
-// when the driver frees it. Handles and addresses that it does not know are ignored. Thread-safe.
+// Counts each page as its device's, or as pinned, until its last handle and its last mapping are
+// gone, which is when the driver frees it. Handles and addresses that it does not know are ignored.
+// Thread-safe.
 class OwnPages {
  public:
   using Handle = CUmemGenericAllocationHandle;
   using Forward = absl::FunctionRef<CUresult()>;
 
-  explicit OwnPages(Explainer& explainer) : explainer_(explainer) {}
+  OwnPages(Explainer& explainer, HostBlocks& host) : explainer_(explainer), host_(host) {}
 
   // `forward` is the real call.
   CUresult Create(Device& device, Bytes size, const Handle* handle, Forward forward);
+  CUresult CreateOnHost(Bytes size, const Handle* handle, Forward forward);
   CUresult Release(Handle handle, Forward forward);
   CUresult Unmap(Range range, Forward forward);
 
@@ -43,7 +46,10 @@ class OwnPages {
     int references = 0;
   };
 
+  void Hold(Handle handle, std::shared_ptr<Charge> charge);
+
   Explainer& explainer_;
+  HostBlocks& host_;
   Mutex mutex_;
   absl::flat_hash_map<Handle, Held> handles_ ABSL_GUARDED_BY(mutex_);
   std::map<Address, std::shared_ptr<Charge>> mappings_ ABSL_GUARDED_BY(mutex_);

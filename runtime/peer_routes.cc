@@ -1,8 +1,7 @@
 #include "runtime/peer_routes.h"
 
-#include <array>
-
 #include "driver/cuda_api.h"
+#include "driver/whereabouts.h"
 
 namespace gpumem {
 namespace {
@@ -14,14 +13,9 @@ bool HasSeveralDevices() {
 
 // Null for host and managed memory, which every device can reach.
 Device* DeviceOutsideArenas(Runtime& runtime, Address address) {
-  unsigned type = 0;
-  unsigned is_managed = 0;
-  int ordinal = -1;
-  std::array attributes = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                           CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-  std::array<void*, 3> values = {&type, &is_managed, &ordinal};
-  Cuda().PointerGetAttributes(attributes.size(), attributes.data(), values.data(), address.value());
-  return type == CU_MEMORYTYPE_DEVICE && is_managed == 0 ? runtime.device(ordinal) : nullptr;
+  const Whereabouts found = Locate(address);
+  return found.type == CU_MEMORYTYPE_DEVICE && !found.is_managed ? runtime.device(found.device)
+                                                                 : nullptr;
 }
 
 bool TryOpen(Runtime& runtime, Device& device, int peer) {

@@ -122,7 +122,7 @@ class Runtime final : private DeviceGauge {
   DriverBlocks driver_blocks_{*this};
   HostBlocks host_blocks_;
   PoolTable pools_;
-  OwnPages own_pages_{explainer_};
+  OwnPages own_pages_{explainer_, host_blocks_};
   Exports exports_{*this, log_};
   Imports imports_{contexts_, log_};
   Steward steward_{settings_, log_};

@@ -39,13 +39,8 @@ CUresult MemAllocManaged(CUdeviceptr* address, size_t size, unsigned flags) {
     const CUresult result = forward();
     const auto context = runtime.contexts().Current();
     if (result != CUDA_SUCCESS || !context.ok()) return result;
-    HostBlocks& blocks = runtime.host_blocks();
-    blocks.Add(Address(*address),
-               {HostBlocks::Kind::kManaged, Bytes::FromSize(size), (*context)->id()});
-    // On a full device it would not fail, but be paged in and out.
-    if (const Device* device = runtime.device((*context)->device())) {
-      runtime.steward().LeaveFree(*device, blocks.Total(HostBlocks::Kind::kManaged));
-    }
+    runtime.driver_blocks().AddManaged(Address(*address), Bytes::FromSize(size),
+                                       (*context)->device(), (*context)->id());
     return result;
   });
 }

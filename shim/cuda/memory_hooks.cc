@@ -71,9 +71,7 @@ CUresult MemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, size_t
 CUresult MemFree(CUdeviceptr address) {
   return Intercept([&] { return Cuda().MemFree(address); },
                    [&](Runtime& runtime, Forward forward) {
-                     return runtime.driver_blocks().Free(Address(address), [&] {
-                       return runtime.host_blocks().Free(Address(address), forward);
-                     });
+                     return runtime.driver_blocks().Free(Address(address), forward);
                    });
 }
 

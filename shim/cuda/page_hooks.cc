@@ -12,11 +12,13 @@ CUresult MemCreate(CUmemGenericAllocationHandle* handle, size_t size,
                    const CUmemAllocationProp* properties, unsigned long long flags) {
   const auto real = [&] { return Cuda().MemCreate(handle, size, properties, flags); };
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
-    const bool on_device =
-        properties != nullptr && properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-    Device* device = on_device ? runtime.device(properties->location.id) : nullptr;
-    if (device == nullptr) return forward();
+    if (properties == nullptr) return forward();
     const Bytes bytes = Bytes::FromSize(size);
+    if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
+      return runtime.own_pages().CreateOnHost(bytes, handle, forward);
+    }
+    Device* device = runtime.device(properties->location.id);
+    if (device == nullptr) return forward();
     const CUresult result = runtime.steward().RetryWithRoom(device->ordinal(), bytes, [&] {
       return runtime.own_pages().Create(*device, bytes, handle, forward);
     });

@@ -34,6 +34,18 @@ void Free(Model& model, CUdeviceptr address, Stream& stream) {
   }
 }
 
+RegionKind KindOfPool(const Model& model, CUmemAllocationType type, const CUmemLocation& location,
+                      CUmemAllocationHandleType exports) {
+  if (type == CU_MEM_ALLOCATION_TYPE_PINNED) {
+    return PlaceOfPinned(model.devices, location, exports) ? RegionKind::kStreamOrdered
+                                                           : RegionKind::kPinned;
+  }
+  Require(type == CU_MEM_ALLOCATION_TYPE_MANAGED && exports == CU_MEM_HANDLE_TYPE_NONE);
+  // Its location is only a preference.
+  if (location.type != CU_MEM_LOCATION_TYPE_NONE) PlaceOfPinned(model.devices, location, exports);
+  return RegionKind::kManaged;
+}
+
 // For the calls that a capture may forbid.
 Pool& InspectablePool(Model& model, CUmemoryPool handle) {
   model.captures.RequireUnsafeCallsAllowed();
@@ -120,14 +132,22 @@ GPUSIM_EXPORT CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool pool) {
 
 GPUSIM_EXPORT CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
   return Enter(__func__, [&](Model& model) {
-    Require(pool != nullptr && Deref(properties).allocType != CU_MEM_ALLOCATION_TYPE_INVALID);
-    if (properties->allocType != CU_MEM_ALLOCATION_TYPE_PINNED) {
-      RefuseUnmodelled("cuMemPoolCreate for managed memory");
-    }
-    const CUmemLocation& location = properties->location;
-    *pool = location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA
-                ? model.pools.CreateOnHost()
-                : model.pools.Create(DeviceAt(model.devices, location), properties->maxSize);
+    Require(pool != nullptr && properties != nullptr);
+    const RegionKind kind =
+        KindOfPool(model, properties->allocType, properties->location, properties->handleTypes);
+    Require(kind != RegionKind::kManaged || properties->maxSize == 0);
+    *pool = kind == RegionKind::kStreamOrdered
+                ? model.pools.Create(properties->location.id, properties->maxSize)
+                : model.pools.CreateOnHost(kind);
+  });
+}
+
+GPUSIM_EXPORT CUresult cuMemGetDefaultMemPool(CUmemoryPool* pool, CUmemLocation* location,
+                                              CUmemAllocationType type) {
+  return Enter(__func__, [&](Model& model) {
+    const RegionKind kind = KindOfPool(model, type, Deref(location), CU_MEM_HANDLE_TYPE_NONE);
+    Deref(pool) = kind == RegionKind::kStreamOrdered ? model.pools.Default(location->id)
+                                                     : model.pools.DefaultOnHost(kind);
   });
 }
 
@@ -170,7 +190,7 @@ GPUSIM_EXPORT CUresult cuMemPoolSetAccess(CUmemoryPool handle, const CUmemAccess
     const Pool& pool = model.pools.Get(handle);
     const auto accesses = CheckedAccessList(model.devices, list, count);
     for (const auto& [location, flags] : accesses) {
-      Require(pool.is_on_host || location.id != pool.device ||
+      Require(DeviceAt(model.devices, location) != pool.device || pool.is_on_host() ||
                   flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
               CUDA_ERROR_INVALID_DEVICE);
     }

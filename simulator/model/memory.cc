@@ -63,9 +63,25 @@ std::shared_ptr<Memory> Memory::OnDevice(uint64_t size) {
   return memory;
 }
 
-std::shared_ptr<Memory> Memory::OnHost(uint64_t size) {
-  void* bytes = mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+std::shared_ptr<Memory> Memory::OnHost(uint64_t size) { return Anonymous(size, MAP_PRIVATE); }
+
+std::shared_ptr<Memory> Memory::MappableOnHost(uint64_t size) {
+  return Anonymous(size, MAP_SHARED);
+}
+
+void Memory::ShowAt(uint64_t address, int protection) const {
+  void* const place = reinterpret_cast<void*>(address);
+  // With an old size of 0, mremap makes a second mapping of shared pages.
+  void* const shown = protection == PROT_NONE
+                          ? mmap(place, size_, PROT_NONE,
+                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0)
+                          : mremap(host_, 0, size_, MREMAP_MAYMOVE | MREMAP_FIXED, place);
+  Require(shown == place && mprotect(place, size_, protection) == 0, CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+std::shared_ptr<Memory> Memory::Anonymous(uint64_t size, int sharing) {
+  void* bytes =
+      mmap(nullptr, size, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   Require(bytes != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
   std::shared_ptr<Memory> memory = Borrowed(bytes, size);
   memory->owns_host_ = true;

@@ -36,6 +36,8 @@ class Memory : public std::enable_shared_from_this<Memory> {
  public:
   static std::shared_ptr<Memory> OnDevice(uint64_t size);
   static std::shared_ptr<Memory> OnHost(uint64_t size);
+  // Host memory that can also appear at other addresses; see ShowAt.
+  static std::shared_ptr<Memory> MappableOnHost(uint64_t size);
   // The program's own bytes, which it keeps alive.
   static std::shared_ptr<Memory> Borrowed(void* bytes, uint64_t size);
   // The same object for as long as the process has it. Refuses a share that is gone.
@@ -51,6 +53,10 @@ class Memory : public std::enable_shared_from_this<Memory> {
   uint64_t size() const { return size_; }
   // Null for device memory, which the host cannot address.
   std::byte* host() const { return host_; }
+
+  // Lets the host reach mappable memory at reserved addresses, with mmap's `protection`.
+  // PROT_NONE leaves them merely reserved again.
+  void ShowAt(uint64_t address, int protection) const;
 
   // Null until it is exported.
   const Share* share() const { return share_ ? &*share_ : nullptr; }
@@ -71,6 +77,7 @@ class Memory : public std::enable_shared_from_this<Memory> {
  private:
   explicit Memory(uint64_t size) : size_(size) {}
 
+  static std::shared_ptr<Memory> Anonymous(uint64_t size, int sharing);
   int file() const;
   void Adopt(Machine& machine, const Share& share);
   void ForgetScalars(uint64_t offset, uint64_t size);

@@ -27,7 +27,7 @@ void ReusePendingFrees(Pool& pool, const Clock& clock, uint64_t bytes) {
 
 bool TryReserve(Pool& pool, uint64_t bytes) {
   bytes = RoundUp(bytes, kGranularity);
-  if (pool.is_on_host || bytes <= pool.reserved.bytes()) return true;
+  if (pool.is_on_host() || bytes <= pool.reserved.bytes()) return true;
   if (pool.max_size != 0 && bytes > RoundUp(pool.max_size, kGranularity)) return false;
   if (!pool.reserved.TryResize(bytes)) return false;
   pool.reserved_high = std::max(pool.reserved_high, bytes);
@@ -59,33 +59,38 @@ CUmemoryPool Pools::Create(int device, uint64_t max_size) {
   return pool->handle = pools_.Add(pool);
 }
 
-CUmemoryPool Pools::CreateOnHost() {
+CUmemoryPool Pools::CreateOnHost(RegionKind kind) {
   Pool& pool = Get(Create(0, 0));
-  pool.is_on_host = true;
-  pool.grants = std::make_shared<Grants>();
+  pool.kind = kind;
+  pool.grants = kind == RegionKind::kManaged ? Grants::ForAll() : std::make_shared<Grants>();
   return pool.handle;
+}
+
+CUmemoryPool Pools::DefaultOnHost(RegionKind kind) {
+  CUmemoryPool& pool = defaults_on_host_[kind];
+  if (pool == nullptr) pool = CreateOnHost(kind);
+  return pool;
 }
 
 void Pools::Destroy(CUmemoryPool handle) {
   Pool& pool = Get(handle);
-  Require(handle != defaults_[pool.device]);
+  Require(handle != (pool.is_on_host() ? defaults_on_host_[pool.kind] : defaults_[pool.device]));
   if (current_[pool.device] == handle) current_[pool.device] = defaults_[pool.device];
   pool.release_threshold = 0;
   pools_.Remove(handle);
 }
 
 void Pools::SetCurrent(int device, CUmemoryPool handle) {
-  Require(Get(handle).device == devices_.Checked(device) && !Get(handle).is_on_host);
+  Require(Get(handle).device == devices_.Checked(device) && !Get(handle).is_on_host());
   current_[device] = handle;
 }
 
 Span Pools::Place(const std::shared_ptr<Pool>& pool, uint64_t size) {
-  const bool on_host = pool->is_on_host;
+  const bool on_host = pool->is_on_host();
   const auto memory = on_host ? Memory::OnHost(size) : Memory::OnDevice(size);
   const uint64_t base =
       on_host ? reinterpret_cast<uint64_t>(memory->host()) : space_.Allocate(size);
-  space_.Add({base, on_host ? RegionKind::kPinned : RegionKind::kStreamOrdered, pool->device,
-              memory, pool->grants});
+  space_.Add({base, pool->kind, pool->device, memory, pool->grants});
   owners_.emplace(base, pool);
   pool->used += RoundUp(size, kAlignment);
   pool->used_high = std::max(pool->used_high, pool->used);
@@ -128,7 +133,7 @@ bool Pools::IsGraphAllocation(uint64_t base) const {
 void Pools::Remove(Pool& pool, uint64_t base) {
   const uint64_t size = space_.Find(base)->size();
   pool.used -= RoundUp(size, kAlignment);
-  if (!pool.is_on_host) space_.Free(base, size);
+  if (!pool.is_on_host()) space_.Free(base, size);
   space_.Remove(base);
   owners_.erase(base);  // May destroy the pool.
 }

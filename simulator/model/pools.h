@@ -8,6 +8,7 @@
 #include <cuda.h>
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -30,8 +31,9 @@ struct Pool {
   Lease reserved;
   std::shared_ptr<Grants> grants;
   CUmemoryPool handle = nullptr;
-  bool is_on_host = false;  // If so, it reserves nothing, and `device` is 0.
-  uint64_t max_size = 0;    // 0 for no limit.
+  // Of its allocations. A pinned or managed pool reserves nothing, and its `device` is 0.
+  RegionKind kind = RegionKind::kStreamOrdered;
+  uint64_t max_size = 0;  // 0 for no limit.
   uint64_t release_threshold = 0;
   uint64_t used = 0;
   uint64_t used_high = 0;
@@ -40,6 +42,8 @@ struct Pool {
   int allows_opportunistic_reuse = 1;
   int allows_internal_dependencies = 1;
   std::vector<PendingFree> pending_frees;
+
+  bool is_on_host() const { return kind != RegionKind::kStreamOrdered; }
 };
 
 class Pools {
@@ -47,11 +51,13 @@ class Pools {
   Pools(const Devices& devices, AddressSpace& space, Scheduler& scheduler);
 
   CUmemoryPool Create(int device, uint64_t max_size);
-  CUmemoryPool CreateOnHost();
+  CUmemoryPool CreateOnHost(RegionKind kind);
   void Destroy(CUmemoryPool handle);  // Its memory stays until its allocations are freed.
   Pool& Get(CUmemoryPool handle) const { return *pools_.Get(handle, CUDA_ERROR_INVALID_VALUE); }
 
   CUmemoryPool Default(int device) const { return defaults_[devices_.Checked(device)]; }
+  // One for each kind, whatever the location.
+  CUmemoryPool DefaultOnHost(RegionKind kind);
   CUmemoryPool Current(int device) const { return current_[devices_.Checked(device)]; }
   void SetCurrent(int device, CUmemoryPool handle);
 
@@ -82,6 +88,7 @@ class Pools {
   Scheduler& scheduler_;
   HandleTable<CUmemoryPool, Pool> pools_{HandleKind::kPool, "memory pool"};
   std::vector<CUmemoryPool> defaults_;
+  std::map<RegionKind, CUmemoryPool> defaults_on_host_;
   std::vector<CUmemoryPool> current_;
   std::vector<std::shared_ptr<Pool>> graph_pools_;
   std::vector<std::weak_ptr<Pool>> all_;

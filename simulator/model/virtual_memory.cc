@@ -1,5 +1,7 @@
 #include "simulator/model/virtual_memory.h"
 
+#include <sys/mman.h>
+
 #include <bit>
 #include <chrono>
 
@@ -19,7 +21,26 @@ constexpr std::chrono::nanoseconds kReleaseCost(39'000);
 
 void RequireWholeGranules(uint64_t size) { Require(size > 0 && size % kGranularity == 0); }
 
+int ProtectionFor(CUmemAccess_flags flags) {
+  if (flags == CU_MEM_ACCESS_FLAGS_PROT_NONE) return PROT_NONE;
+  return flags == CU_MEM_ACCESS_FLAGS_PROT_READ ? PROT_READ : PROT_READ | PROT_WRITE;
+}
+
 }  // namespace
+
+bool IsHost(const CUmemLocation& location) {
+  return location.type == CU_MEM_LOCATION_TYPE_HOST ||
+         location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+}
+
+std::optional<int> PlaceOfPinned(const Devices& devices, const CUmemLocation& location,
+                                 CUmemAllocationHandleType types) {
+  Require(location.type != CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT);
+  if (!IsHost(location)) return DeviceAt(devices, location);
+  Require(location.type == CU_MEM_LOCATION_TYPE_HOST ? types == CU_MEM_HANDLE_TYPE_NONE
+                                                     : location.id == 0);
+  return std::nullopt;
+}
 
 int DeviceAt(const Devices& devices, const CUmemLocation& location) {
   Require(location.type != CU_MEM_LOCATION_TYPE_INVALID);
@@ -33,7 +54,7 @@ std::span<const CUmemAccessDesc> CheckedAccessList(const Devices& devices,
                                                    const CUmemAccessDesc* list, size_t count) {
   Require(list != nullptr && count > 0);
   for (const CUmemAccessDesc& access : std::span(list, count)) {
-    DeviceAt(devices, access.location);
+    if (!IsHost(access.location)) DeviceAt(devices, access.location);
     Require(access.flags == CU_MEM_ACCESS_FLAGS_PROT_NONE ||
             access.flags == CU_MEM_ACCESS_FLAGS_PROT_READ ||
             access.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
@@ -56,21 +77,22 @@ void VirtualMemory::FreeAddresses(uint64_t base, uint64_t size) {
   space_.Unreserve(base);
 }
 
-int VirtualMemory::CheckProperties(const CUmemAllocationProp& properties) const {
+std::optional<int> VirtualMemory::CheckProperties(const CUmemAllocationProp& properties) const {
   Require(properties.type == CU_MEM_ALLOCATION_TYPE_PINNED);
   Require(properties.requestedHandleTypes == CU_MEM_HANDLE_TYPE_NONE ||
               properties.requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
           CUDA_ERROR_NOT_SUPPORTED);
-  return DeviceAt(devices_, properties.location);
+  return PlaceOfPinned(devices_, properties.location, properties.requestedHandleTypes);
 }
 
 VirtualMemory::Handle VirtualMemory::Create(uint64_t size, const CUmemAllocationProp& properties) {
-  const int device = CheckProperties(properties);
+  const std::optional<int> device = CheckProperties(properties);
   RequireWholeGranules(size);
   const Handle handle = ++last_handle_;
   referenced_.emplace(
-      handle, std::make_shared<Physical>(Physical{handle, properties, devices_.Take(device, size),
-                                                  Memory::OnDevice(size)}));
+      handle, std::make_shared<Physical>(
+                  Physical{handle, properties, devices_.Take(device.value_or(0), device ? size : 0),
+                           device ? Memory::OnDevice(size) : Memory::MappableOnHost(size)}));
   devices_.machine().AddDriverTime(kCreateCost);
   return handle;
 }
@@ -108,6 +130,7 @@ int VirtualMemory::Export(Handle handle) {
   Physical& physical = *Referenced(handle);
   Require(physical.properties.requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
   Memory& memory = *physical.memory;
+  if (memory.host() != nullptr) RefuseUnmodelled("exporting host memory");
   Machine& machine = devices_.machine();
   if (memory.share() == nullptr) {
     memory.MoveTo(machine, physical.lease.MakeShare(memory.size(), memory.size()));
@@ -143,7 +166,8 @@ void VirtualMemory::Map(uint64_t base, uint64_t size, Handle handle) {
   Require(base % kGranularity == 0 && size == physical->memory->size());
   RequireReserved(base, size);
   Require(space_.IsVacant(base, size));
-  space_.Add({base, RegionKind::kMapping, physical->properties.location.id, physical->memory,
+  const CUmemLocation& location = physical->properties.location;
+  space_.Add({base, RegionKind::kMapping, IsHost(location) ? 0 : location.id, physical->memory,
               std::make_shared<Grants>()});
   mapped_.emplace(base, physical);
   devices_.machine().AddDriverTime(kMapCost);
@@ -163,6 +187,11 @@ std::vector<Region*> VirtualMemory::WholeMappings(uint64_t base, uint64_t size) 
 void VirtualMemory::SetAccess(uint64_t base, uint64_t size, std::span<const CUmemAccessDesc> list) {
   for (Region* mapping : WholeMappings(base, size)) {
     for (const auto& [location, flags] : list) {
+      if (IsHost(location)) {
+        Require(mapping->is_host_memory(), CUDA_ERROR_NOT_SUPPORTED);
+        mapping->memory->ShowAt(mapping->base, ProtectionFor(flags));
+        continue;
+      }
       // Each value of the flags allows all that the lower ones do.
       if (static_cast<int>(flags) < mapping->grants->Get(location.id)) {
         CheckNothingPending("withdrawal of access", *mapping->memory, mapping->base);
@@ -183,6 +212,7 @@ void VirtualMemory::Unmap(uint64_t base, uint64_t size) {
     // Memory cannot be released before its last mapping goes, so this check covers releases too.
     const bool releases = mapped_.at(address).use_count() == 1;
     CheckNothingPending(releases ? "unmap and release" : "unmap", *mapping->memory, address);
+    if (mapping->is_host_memory()) mapping->memory->ShowAt(address, PROT_NONE);
     mapped_.erase(address);
     space_.Remove(address);
     devices_.machine().AddDriverTime(kUnmapCost);

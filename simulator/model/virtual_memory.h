@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -15,10 +16,15 @@
 
 namespace gpusim {
 
-// Refuses an empty list, and anything but a known device with known flags.
+// Refuses an empty list, and anything but a known location with known flags.
 std::span<const CUmemAccessDesc> CheckedAccessList(const Devices& devices,
                                                    const CUmemAccessDesc* list, size_t count);
 int DeviceAt(const Devices& devices, const CUmemLocation& location);
+bool IsHost(const CUmemLocation& location);
+// Where pinned memory that may be exported as `types` is to lie: a device, or nothing for the host,
+// which has one NUMA node.
+std::optional<int> PlaceOfPinned(const Devices& devices, const CUmemLocation& location,
+                                 CUmemAllocationHandleType types);
 
 class VirtualMemory {
  public:
@@ -29,8 +35,8 @@ class VirtualMemory {
   uint64_t Reserve(uint64_t size, uint64_t alignment, uint64_t hint);
   void FreeAddresses(uint64_t base, uint64_t size);
 
-  // Refuses what cuMemCreate would, and gives the device.
-  int CheckProperties(const CUmemAllocationProp& properties) const;
+  // Refuses what cuMemCreate would, and gives the device, if it is for one.
+  std::optional<int> CheckProperties(const CUmemAllocationProp& properties) const;
   Handle Create(uint64_t size, const CUmemAllocationProp& properties);
   Handle Retain(uint64_t address);
   void Release(Handle handle);

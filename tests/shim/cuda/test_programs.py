@@ -24,6 +24,7 @@ PARTLY_FORWARDED = (
     "only_stream_ordered_blocks_outlive_their_context",
     "forks_come_at_any_time",
     "managed_and_pinned_memory_pass_through",
+    "host_pools_and_pages_pass_through",
 )
 
 
@@ -105,9 +106,11 @@ def test_a_pool_counts_towards_the_limit_of_its_own_device():
     assert [failure["device"] for failure in job.events("oom")] == [1]
 
 
-def test_managed_and_pinned_memory_are_counted_outside_the_limit():
-    arguments = ("driver_scenarios", "managed_and_pinned_memory_pass_through")
-    job = run_scenario(*arguments, env={"GPUMEM_LIMIT": "256MiB"})
+@pytest.mark.parametrize(
+    "name", ["managed_and_pinned_memory_pass_through", "host_pools_and_pages_pass_through"]
+)
+def test_managed_and_pinned_memory_are_counted_outside_the_limit(name):
+    job = run_scenario("driver_scenarios", name, env={"GPUMEM_LIMIT": "256MiB"})
     assert "also has 300 MiB of managed memory" in job.stderr
     assert "also has 7 MiB of pinned host memory" in job.stderr
     (failure,) = schema.validated(job.events("oom"))

@@ -27,6 +27,12 @@ inline void RequireTwoDevices() {
   if (count < 2) Skip("needs two GPUs");
 }
 
+inline void RequireAttribute(CUdevice_attribute attribute, const char* reason) {
+  int value = 0;
+  OK(cuInit(0));
+  if (cuDeviceGetAttribute(&value, attribute, 0) != CUDA_SUCCESS || value == 0) Skip(reason);
+}
+
 inline void RequirePeers() {
   RequireTwoDevices();
   int can_reach = 0;
