@@ -30,6 +30,7 @@ constinit std::atomic<Model*> the_model = nullptr;
 constinit std::mutex model_mutex;
 constinit bool is_forked_child = false;
 constinit std::atomic<bool> has_shut_down = false;
+constinit std::atomic<Interceptor> the_interceptor = nullptr;
 thread_local bool is_inside_driver = false;
 
 std::string_view WithoutSuffix(std::string_view symbol) {
@@ -141,8 +142,10 @@ int FailUnmodelled(const char* function) {
   return CUDA_ERROR_NOT_SUPPORTED;
 }
 
+void SetInterceptor(Interceptor interceptor) { the_interceptor = interceptor; }
+
 EntryPoint::EntryPoint(const char* symbol)
-    : forced_result_(InjectedResult(symbol).value_or(CUDA_SUCCESS)) {
+    : symbol_(symbol), forced_result_(InjectedResult(symbol).value_or(CUDA_SUCCESS)) {
   Machine* machine = Machine::Current();
   if (machine != nullptr && !std::string_view(symbol).starts_with("gpusim")) {
     calls_ = &machine->CallCounter(WithoutSuffix(symbol));
@@ -157,6 +160,9 @@ EntryPoint::EntryPoint(const char* symbol)
 CUresult EntryPoint::Run(bool needs_model, void (*body)(void*, Model*), void* closure) const {
   if (calls_ != nullptr) calls_->fetch_add(1, std::memory_order_relaxed);
   if (forced_result_ != CUDA_SUCCESS) return forced_result_;
+  if (const Interceptor intercept = the_interceptor) {
+    if (const CUresult result = intercept(symbol_); result != CUDA_SUCCESS) return result;
+  }
   if (!needs_model) return Catching(body, closure, nullptr);
 
   // Checked before the lock, which a forked child may have inherited in the locked state.

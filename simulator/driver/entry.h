@@ -20,6 +20,11 @@ CUresult Initialize();
 bool SupportsVirtualMemory();
 int ReportedDriverVersion();
 
+// Runs on the caller's thread before each call, with no lock held. Any result but success is the
+// call's, which then does nothing.
+using Interceptor = CUresult (*)(const char* symbol);
+void SetInterceptor(Interceptor interceptor);
+
 class EntryPoint {
  public:
   // `symbol` is the exported name, with its ABI suffix.
@@ -29,6 +34,7 @@ class EntryPoint {
   CUresult Run(bool needs_model, void (*body)(void* closure, Model* model), void* closure) const;
 
  private:
+  const char* symbol_;
   std::atomic<uint64_t>* calls_ = nullptr;
   CUresult forced_result_ = CUDA_SUCCESS;
 };

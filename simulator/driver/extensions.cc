@@ -27,6 +27,9 @@ GPUSIM_EXPORT CUresult gpusimStats(char* buffer, size_t capacity) {
   });
 }
 
+// Lets a test fail or delay any one call. Null takes the interceptor away.
+GPUSIM_EXPORT void gpusimIntercept(Interceptor interceptor) { SetInterceptor(interceptor); }
+
 // A number that rises with each operation that is held back. 0 before the first.
 GPUSIM_EXPORT uint64_t gpusimWorkMark() {
   uint64_t mark = 0;

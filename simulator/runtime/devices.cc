@@ -60,11 +60,7 @@ GPUSIM_EXPORT cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags) {
   return CallInContext([&] {
     CUcontext context = nullptr;
     const CUresult result = PrimaryContext(peer, &context);
-    if (result != CUDA_SUCCESS) return result;
-    CUcontext current = nullptr;
-    Driver().cuCtxGetCurrent(&current);
-    return context == current ? CUDA_ERROR_INVALID_DEVICE
-                              : Driver().cuCtxEnablePeerAccess(context, flags);
+    return result != CUDA_SUCCESS ? result : Driver().cuCtxEnablePeerAccess(context, flags);
   });
 }
 
