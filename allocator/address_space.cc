@@ -2,34 +2,82 @@
 
 #include <algorithm>
 #include <span>
+#include <string_view>
 
 namespace gpumem {
+namespace {
+
+constexpr std::string_view kOutOfAddresses = "out of addresses";
+constexpr Bytes kGuard = Page::kSmallest;  // Keeps reservations apart.
+
+}  // namespace
+
+bool IsOutOfAddresses(const absl::Status& status) {
+  return absl::IsResourceExhausted(status) && status.message() == kOutOfAddresses;
+}
 
 absl::StatusOr<Range> AddressSpace::Grow(Bytes needed) {
-  absl::Status exhausted = absl::ResourceExhaustedError("out of device addresses");
-  if (slots_used_ >= slots_.size()) return exhausted;
-
-  constexpr Bytes kGuard = Page::kSmallest;  // Keeps reservations apart.
   const Bytes least = RoundUp(needed, Page::kSmallest) + kGuard;
-  Bytes size = std::max(RoundUp(usual_size_, Page::kSmallest), least);
+  // The program's host memory counts against the same limit, and it cannot ask for these back.
+  const std::optional<Bytes> spare = driver_.SpareAddresses();
+  const Bytes wanted = spare ? std::min(usual_size_, *spare / 8) : usual_size_;
+  Bytes size = std::max(RoundUp(wanted, Page::kSmallest), least);
   absl::StatusOr<Range> reserved = driver_.ReserveAddresses(size);
   while (!reserved.ok() && size > least) {
     size = std::max(RoundDown(size / 2, Page::kSmallest), least);
     reserved = driver_.ReserveAddresses(size);
   }
-  if (!reserved.ok()) return reserved;
+  if (reserved.ok()) {
+    if (Remember(*reserved)) return Range{reserved->begin, reserved->end - kGuard};
+    driver_.FreeAddresses(*reserved);
+  } else if (!absl::IsResourceExhausted(reserved.status())) {
+    return reserved;
+  }
+  return absl::ResourceExhaustedError(kOutOfAddresses);
+}
 
-  const size_t index = slots_used_++;
-  if (index >= slots_.size()) return exhausted;
-  slots_[index].begin = reserved->begin;
-  slots_[index].end = reserved->end;
-  return Range{reserved->begin, reserved->end - kGuard};
+bool AddressSpace::Remember(Range reserved) {
+  for (size_t index = 0; index < slots_.size(); ++index) {
+    Address vacant;
+    if (!slots_[index].begin.compare_exchange_strong(vacant, reserved.begin)) continue;
+    slots_[index].end = reserved.end;
+    size_t used = slots_used_;
+    while (used <= index && !slots_used_.compare_exchange_weak(used, index + 1)) {
+    }
+    return true;
+  }
+  return false;
+}
+
+std::vector<Range> AddressSpace::Usable() const {
+  std::vector<Range> ranges;
+  for (const Slot& slot : std::span(slots_).first(slots_used_)) {
+    if (const Address end = slot.end; end != Address())
+      ranges.push_back({slot.begin, end - kGuard});
+  }
+  return ranges;
+}
+
+bool AddressSpace::Forget(Range usable) {
+  for (Slot& slot : std::span(slots_).first(slots_used_)) {
+    Address end = usable.end + kGuard;
+    if (slot.begin.load() == usable.begin && slot.end.compare_exchange_strong(end, Address())) {
+      slot.begin = Address();
+      return true;
+    }
+  }
+  return false;
+}
+
+void AddressSpace::GiveBack(Range usable) {
+  driver_.FreeAddresses({usable.begin, usable.end + kGuard});
 }
 
 bool AddressSpace::Contains(Address address) const {
-  const auto used = std::span(slots_).first(std::min(slots_used_.load(), slots_.size()));
-  return std::ranges::any_of(used, [&](const Slot& slot) {
-    return address < slot.end.load() && slot.begin.load() <= address;
+  return std::ranges::any_of(std::span(slots_).first(slots_used_), [&](const Slot& slot) {
+    // The second look at the end shows that the beginning was the same reservation's.
+    const Address end = slot.end;
+    return address < end && slot.begin.load() <= address && slot.end.load() == end;
   });
 }
 

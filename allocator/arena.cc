@@ -54,6 +54,10 @@ absl::StatusOr<StreamId> Arena::TakeByMapping(Bytes size, StreamId stream, LiveB
     // On a full device, the plan gives way, and a small block takes any room that there is.
     planner_.Abandon();
     status = heap_.Take(size, stream, block);
+    // Idle pages can keep reservations from being exchanged for a larger one.
+    if (IsOutOfAddresses(status) && heap_.Trim(Bytes()) > Bytes()) {
+      status = heap_.Take(size, stream, block);
+    }
     if (status.ok()) return stream;
     // The wait may have settled other small blocks.
     if (IsSmall(owner)) status = heap_.TryTake(size, owner, Bytes(), block);
@@ -246,7 +250,9 @@ ArenaUsage Arena::Usage() {
 
 ArenaCounts Arena::counts() const {
   const MutexLock lock(mutex_);
-  return heap_.counts();
+  ArenaCounts counts = heap_.counts();
+  counts.plans = planner_.plans();
+  return counts;
 }
 
 std::vector<MappedRange> Arena::ListRanges() {

@@ -26,6 +26,7 @@ struct ArenaCounts {
   int64_t retries = 0;  // Requests that found the device full, or the limit reached.
   int64_t waits = 0;    // For all streams.
   int64_t in_flight_blocks = 0;
+  int64_t plans = 0;
 };
 
 // A live block, to one who asks about an address.

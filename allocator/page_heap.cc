@@ -151,6 +151,13 @@ absl::Status PageHeap::TakeByMapping(Bytes size, StreamId stream, PageSizes size
 }
 
 absl::Status PageHeap::AddAddresses(Bytes size) {
+  // Where addresses are scarce, reservations that have proved too small make room for a larger one.
+  for (const Range range : addresses_.Usable()) {
+    const std::optional<Span> span = free_.Find(range);
+    if (!span || span->owner != kUnmapped || !addresses_.Forget(range)) continue;
+    free_.Take(range);
+    Unlocked(mutex_, [&] { addresses_.GiveBack(range); });
+  }
   const absl::StatusOr<Range> added = Unlocked(mutex_, [&] { return addresses_.Grow(size); });
   if (added.ok()) free_.Insert({*added, kUnmapped});
   return added.status();

@@ -66,6 +66,7 @@ void Planner::BuildPlan() {
   if (complete && changes == changes_) {
     plan_ = std::move(plan);
     plan_->Activate();
+    ++plans_;
     AllowGrowth();
     return;
   }

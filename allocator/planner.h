@@ -46,6 +46,7 @@ class Planner {
   // Gives the heap its memory back.
   void Abandon();
   bool has_plan() const { return plan_ != nullptr; }
+  int64_t plans() const { return plans_; }  // Ever made.
 
   // The memory that the plan holds and no block uses.
   std::vector<Span> Idle() const { return plan_ == nullptr ? std::vector<Span>() : plan_->Idle(); }
@@ -74,6 +75,7 @@ class Planner {
   uint64_t changes_ = 0;  // Counts what would spoil a plan that is being built.
   int64_t repeats_ = 0;   // Steps in a row that were like the one before.
   int64_t surprises_ = 0;
+  int64_t plans_ = 0;
   int failed_builds_ = 0;
   int64_t pages_moved_ = 0;  // At the last boundary.
   bool last_step_moved_ = false;

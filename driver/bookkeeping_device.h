@@ -47,6 +47,7 @@ class BookkeepingDevice final : public DeviceDriver {
   int64_t mappings() const;
 
   absl::StatusOr<Range> ReserveAddresses(Bytes size) override;
+  void FreeAddresses(Range /*range*/) override {}  // Its addresses never run out.
   absl::StatusOr<Page> CreatePage(Bytes size) override;
   absl::StatusOr<Bytes> FreeMemory() override;
   absl::Status Map(Range range, const Page& page) override;

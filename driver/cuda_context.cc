@@ -8,12 +8,17 @@
 namespace gpumem {
 
 DriverScope::DriverScope(CUcontext context)
-    : relaxed_(Cuda().ThreadExchangeStreamCaptureMode(&callers_mode_) == CUDA_SUCCESS),
-      pushed_(context != nullptr && Cuda().CtxPushCurrent(context) == CUDA_SUCCESS) {}
+    : relaxed_(Cuda().ThreadExchangeStreamCaptureMode(&callers_mode_) == CUDA_SUCCESS) {
+  if (context != nullptr) pushed_ = Cuda().CtxPushCurrent(context);
+}
+
+absl::Status DriverScope::status() const {
+  return Check(pushed_.value_or(CUDA_SUCCESS), "cuCtxPushCurrent");
+}
 
 DriverScope::~DriverScope() {
   CUcontext popped = nullptr;
-  if (pushed_) Cuda().CtxPopCurrent(&popped);
+  if (pushed_ == CUDA_SUCCESS) Cuda().CtxPopCurrent(&popped);
   if (relaxed_) Cuda().ThreadExchangeStreamCaptureMode(&callers_mode_);
 }
 
@@ -76,6 +81,7 @@ absl::StatusOr<std::shared_ptr<Marker>> CudaContext::Mark(std::optional<CUstream
   if (captures_ > 0) return absl::UnavailableError("a graph is being captured");
 
   const DriverScope scope(handle_);
+  if (absl::Status status = scope.status(); !status.ok()) return status;
   const absl::StatusOr<CUevent> event = TakeEvent();
   if (!event.ok()) return event.status();
   auto marker = std::make_shared<Event>(shared_from_this(), *event);

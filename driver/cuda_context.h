@@ -26,10 +26,13 @@ class DriverScope {
   DriverScope(const DriverScope&) = delete;
   DriverScope& operator=(const DriverScope&) = delete;
 
+  // An error if `context` could not be made current.
+  absl::Status status() const;
+
  private:
   CUstreamCaptureMode callers_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   bool relaxed_;
-  bool pushed_;
+  std::optional<CUresult> pushed_;
 };
 
 // One life of a context: a reset primary context comes back with the same handle, as a new object.

@@ -1,9 +1,14 @@
 #include "driver/cuda_device.h"
 
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <utility>
 
+#include "base/read_file.h"
 #include "driver/cuda_api.h"
 
 namespace gpumem {
@@ -46,6 +51,7 @@ absl::StatusOr<DeviceMemory> QueryMemory(ContextTable& contexts, int device) {
   const std::vector<std::shared_ptr<CudaContext>> candidates = contexts.OnDevice(device);
   if (candidates.empty()) return absl::FailedPreconditionError("the device has no context");
   const DriverScope scope(candidates.front()->handle());
+  if (absl::Status status = scope.status(); !status.ok()) return status;
   size_t free = 0;
   size_t total = 0;
   const CUresult result = Cuda().MemGetInfo(&free, &total);
@@ -91,15 +97,25 @@ void CudaDevice::FreeAddresses(Range range) {
   Cuda().MemAddressFree(range.begin.value(), range.size().size());
 }
 
+std::optional<Bytes> SpareAddresses() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur > INT64_MAX) return std::nullopt;
+  // The file's first number is the pages that count against the limit.
+  const int64_t pages = std::strtoll(ReadFile("/proc/self/statm", KiB(1)).c_str(), nullptr, 10);
+  return std::max(Bytes::FromSize(limit.rlim_cur) - Bytes(pages * getpagesize()), Bytes());
+}
+
 absl::StatusOr<Range> CudaDevice::ReserveAddresses(Bytes size) {
   const DriverScope scope;
   CUdeviceptr begin = 0;
-  const CUresult result = Cuda().MemAddressReserve(&begin, size.size(), 0, 0, 0);
+  const CUresult result =
+      Cuda().MemAddressReserve(&begin, size.size(), Page::kSmallest.size(), 0, 0);
   if (result != CUDA_SUCCESS) return Check(result, "cuMemAddressReserve");
   return Range{Address(begin), Address(begin) + size};
 }
 
 absl::StatusOr<Page> CudaDevice::CreatePage(Bytes size) {
+  RetryReleases();
   const DriverScope scope;
   const CUmemAllocationProp properties = PageProperties(device_, features_);
   CUmemGenericAllocationHandle handle = 0;
@@ -110,10 +126,25 @@ absl::StatusOr<Page> CudaDevice::CreatePage(Bytes size) {
 
 void CudaDevice::ReleasePage(uint64_t handle) {
   const DriverScope scope;
-  Cuda().MemRelease(handle);  // Fails only once the driver has shut down.
+  const CUresult result = Cuda().MemRelease(handle);
+  // Only these say that the call did nothing. After any other error the handle may be gone, and
+  // its value may come to name another page.
+  if (result != CUDA_ERROR_NOT_PERMITTED && result != CUDA_ERROR_OUT_OF_MEMORY) return;
+  const MutexLock lock(unreleased_mutex_);
+  unreleased_.push_back(handle);
+}
+
+void CudaDevice::RetryReleases() {
+  std::vector<uint64_t> handles;
+  {
+    const MutexLock lock(unreleased_mutex_);
+    handles.swap(unreleased_);
+  }
+  for (const uint64_t handle : handles) ReleasePage(handle);
 }
 
 absl::StatusOr<Bytes> CudaDevice::FreeMemory() {
+  RetryReleases();
   const absl::StatusOr<DeviceMemory> memory = QueryMemory(contexts_, device_);
   if (!memory.ok()) return memory.status();
   return memory->free;

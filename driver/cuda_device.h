@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/mutex.h"
 #include "driver/context_table.h"
 #include "driver/device_driver.h"
 
@@ -22,6 +23,9 @@ struct DeviceMemory {
 
 // Needs a context on the device; never opens one.
 absl::StatusOr<DeviceMemory> QueryMemory(ContextTable& contexts, int device);
+
+// See DeviceDriver.
+std::optional<Bytes> SpareAddresses();
 
 // All zeros if the driver cannot say.
 std::array<char, 16> UuidOf(int device);
@@ -48,10 +52,10 @@ class CudaDevice final : public DeviceDriver {
 
   // Another process's page, of any device. The descriptor stays the caller's.
   absl::StatusOr<Page> ImportPage(int descriptor, Bytes size);
-  // Gives back one whole reservation, in which nothing is mapped.
-  static void FreeAddresses(Range range);
 
   absl::StatusOr<Range> ReserveAddresses(Bytes size) override;
+  void FreeAddresses(Range range) override;
+  std::optional<Bytes> SpareAddresses() override { return gpumem::SpareAddresses(); }
   absl::StatusOr<Page> CreatePage(Bytes size) override;
   absl::StatusOr<Bytes> FreeMemory() override;
   absl::Status Map(Range range, const Page& page) override;
@@ -62,12 +66,16 @@ class CudaDevice final : public DeviceDriver {
 
  private:
   void ReleasePage(uint64_t handle) override;
+  void RetryReleases();
 
   ContextTable& contexts_;
   const int device_;
   const PageFeatures features_;
   std::atomic<uint64_t> users_;        // A bit for the device and for each of its peers.
   std::atomic<uint64_t> watched_ = 0;  // Others that have a stream which could not be marked.
+
+  Mutex unreleased_mutex_;
+  std::vector<uint64_t> unreleased_ ABSL_GUARDED_BY(unreleased_mutex_);
 };
 
 }  // namespace gpumem

@@ -5,6 +5,7 @@
 #include <compare>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -50,8 +51,11 @@ class DeviceDriver {
  public:
   virtual ~DeviceDriver() = default;
 
-  // The range stays reserved for the life of the process.
   virtual absl::StatusOr<Range> ReserveAddresses(Bytes size) = 0;
+  // Gives back one whole reservation, in which nothing is mapped.
+  virtual void FreeAddresses(Range range) = 0;
+  // How many more addresses the process may take, if it has a limit, as under `ulimit -v`.
+  virtual std::optional<Bytes> SpareAddresses() { return std::nullopt; }
 
   virtual absl::StatusOr<Page> CreatePage(Bytes size) = 0;
   virtual absl::StatusOr<Bytes> FreeMemory() = 0;

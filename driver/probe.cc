@@ -76,7 +76,7 @@ absl::Status TryPageCycle(const CUmemAllocationProp& properties) {
   }
 
   CUdeviceptr base = 0;
-  status = Check(Cuda().MemAddressReserve(&base, 2 * size, 0, 0, 0), "cuMemAddressReserve");
+  status = Check(Cuda().MemAddressReserve(&base, 2 * size, size, 0, 0), "cuMemAddressReserve");
   // A lack of addresses is the platform's refusal, not a full device.
   if (!status.ok()) return absl::UnimplementedError(status.message());
   const absl::Cleanup free_addresses = [&] { Cuda().MemAddressFree(base, 2 * size); };
@@ -103,7 +103,9 @@ bool IsReallyFull() {
 
 absl::Status CheckDriverVersion() {
   int version = 0;
-  if (Cuda().DriverGetVersion(&version) != CUDA_SUCCESS || version < kOldestDriver) {
+  const absl::Status asked = Check(Cuda().DriverGetVersion(&version), "cuDriverGetVersion");
+  if (!asked.ok()) return absl::UnimplementedError(asked.message());
+  if (version < kOldestDriver) {
     return absl::UnimplementedError(absl::StrCat("the driver is for CUDA ", version / 1000, ".",
                                                  version % 1000 / 10, ", and 12.5 is needed"));
   }
@@ -113,14 +115,19 @@ absl::Status CheckDriverVersion() {
 absl::StatusOr<PageFeatures> ProbeDevice(CudaContext& context) {
   const int device = context.device();
   if (absl::Status status = CheckDriverVersion(); !status.ok()) return status;
-  if (!HasAttribute(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) {
-    return absl::UnimplementedError("it has no virtual memory management");
-  }
+  int maps = 0;
+  const absl::Status asked =
+      Check(Cuda().DeviceGetAttribute(
+                &maps, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device),
+            "cuDeviceGetAttribute");
+  if (!asked.ok()) return absl::UnimplementedError(asked.message());
+  if (maps == 0) return absl::UnimplementedError("it has no virtual memory management");
   if (const auto fence = context.Mark(); !fence.ok() && !absl::IsUnavailable(fence.status())) {
     return fence.status();
   }
 
   const DriverScope scope(context.handle());
+  if (absl::Status status = scope.status(); !status.ok()) return status;
   const bool rdma =
       HasAttribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
   const bool exports =

@@ -16,6 +16,22 @@ CUmemoryPool CurrentPool(int device) {
   return Cuda().DeviceGetMemPool(&pool, device) == CUDA_SUCCESS ? pool : nullptr;
 }
 
+// Gives back what the driver's own pool keeps of the blocks that it has served. False if nothing.
+bool EmptyDriversPool(CUmemoryPool pool, Arena& arena) {
+  const auto reserved = [pool] {
+    const DriverScope scope;
+    cuuint64_t bytes = 0;
+    Cuda().MemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
+    return bytes;
+  };
+  const cuuint64_t before = reserved();
+  if (before == 0) return false;
+  arena.WaitForAllStreams().IgnoreError();  // A pool keeps what the host has not seen freed.
+  const DriverScope scope;
+  Cuda().MemPoolTrimTo(pool, 0);
+  return reserved() < before;
+}
+
 // The driver packs small blocks together, and gives each of the others whole pages.
 Bytes DriversFootprint(Bytes size) {
   return size > Page::kSmallest / 2 ? RoundUp(size, Page::kSmallest) : size;
@@ -27,7 +43,7 @@ CUresult DriverBlocks::Allocate(CUdeviceptr* address, Bytes size, Forward forwar
   if (address == nullptr || size == Bytes()) return forward();
   const auto context = runtime_.contexts().Current();
   Device* device = context.ok() ? runtime_.device((*context)->device()) : nullptr;
-  if (device == nullptr) return forward();
+  if (device == nullptr) return ForwardUncounted(forward);
 
   // Beside a framework's tensors, what is left is NCCL's buffers and the framework's private
   // pools: few, long-lived, and shared through IPC handles that only the driver's blocks have.
@@ -46,17 +62,17 @@ CUresult DriverBlocks::AllocateOnStream(CUdeviceptr* address, Bytes size, CUstre
   if (address == nullptr || size == Bytes()) return forward();
   if (MayBeCapturing(stream)) {  // The block belongs to the graph.
     const auto context = runtime_.contexts().OfStream(stream);
-    if (!context.ok()) return forward();
+    if (!context.ok()) return ForwardUncounted(forward);
     return runtime_.steward().RetryWithRoom((*context)->device(), size, forward);
   }
   const absl::StatusOr<CudaStream> found = runtime_.contexts().Identify(stream);
-  if (!found.ok()) return forward();
+  if (!found.ok()) return ForwardUncounted(forward);
   const int streams_device = found->context->device();
   if (pool == nullptr) pool = CurrentPool(streams_device);
   const std::optional<PoolTable::Home> home = runtime_.pools().HomeOf(pool, streams_device);
   if (!home) return ForwardToOtherPool(address, size, streams_device, forward);
   Device* device = runtime_.device(home->device);
-  if (device == nullptr) return forward();
+  if (device == nullptr) return ForwardUncounted(forward);
 
   // A pool that the program created can be exportable or capped, and so stays the driver's. So does
   // another device's, whose fences need not cover this stream.
@@ -92,11 +108,22 @@ void DriverBlocks::AddManaged(Address address, Bytes size, int device,
   }
 }
 
+CUresult DriverBlocks::ForwardUncounted(Forward forward) {
+  const CUresult result = forward();
+  if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+  runtime_.steward().ReleaseIdle();
+  return forward();
+}
+
 CUresult DriverBlocks::ServeOrForward(CUdeviceptr* address, Block block, CudaContext& context,
                                       std::optional<StreamId> serve_on, Forward forward) {
   Arena* arena = runtime_.ArenaFor(context).value_or(nullptr);
   if (arena != nullptr && serve_on) {
-    const absl::StatusOr<Address> served = arena->Allocate(block.size, *serve_on);
+    absl::StatusOr<Address> served = arena->Allocate(block.size, *serve_on);
+    if (absl::IsResourceExhausted(served.status()) && block.pool != nullptr &&
+        EmptyDriversPool(block.pool, *arena)) {
+      served = arena->Allocate(block.size, *serve_on);
+    }
     if (served.ok()) {
       *address = served->value();
       block.in_arena = true;

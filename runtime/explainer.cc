@@ -65,7 +65,8 @@ Card Explainer::Survey(const Device& device, std::optional<std::string_view> ask
             .held = device.Held(),
             .libraries = OtherLibraries(device.ordinal(), asker),
             .managed = runtime_.host_blocks().Total(HostBlocks::Kind::kManaged),
-            .pinned = runtime_.host_blocks().Total(HostBlocks::Kind::kPinned)};
+            .pinned = runtime_.host_blocks().Total(HostBlocks::Kind::kPinned),
+            .spare_addresses = SpareAddresses()};
   for (const OtherLibrary& library : card.libraries) card.held -= library.bytes;
   if (const std::optional<Limit> limit = device.limit()) card.limit = {limit->bytes, limit->origin};
   if (Arena* arena = device.arena()) {

@@ -19,7 +19,7 @@ absl::StatusOr<std::shared_ptr<ImportedBlock>> ImportedBlock::Map(
 ImportedBlock::~ImportedBlock() {
   // These fail only once the driver has shut down.
   if (!mapped_.empty()) driver_.Unmap(mapped_).IgnoreError();
-  if (!reserved_.empty()) CudaDevice::FreeAddresses(reserved_);
+  if (!reserved_.empty()) driver_.FreeAddresses(reserved_);
   exporter_->Return(loan_);
 }
 

@@ -49,7 +49,8 @@ class FailureFields {
 
   void Visit(Card& card) {
     All(card.total, card.free, card.limit, card.held, card.rounding, card.in_flight, card.in_arena,
-        card.libraries, card.own_usage, card.neighbours, card.processes);
+        card.libraries, card.own_usage, card.neighbours, card.processes, card.managed, card.pinned,
+        card.spare_addresses);
   }
   void Visit(MemoryLimit& limit) { All(limit.bytes, limit.origin); }
   void Visit(OtherLibrary& library) {

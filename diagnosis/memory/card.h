@@ -61,6 +61,7 @@ struct Card {
   // What the process has that belongs to no card.
   Bytes managed;
   Bytes pinned;
+  std::optional<Bytes> spare_addresses;  // Under `ulimit -v`, which GPU memory counts against.
 };
 
 // A compiled program, whose buffers must all exist before it runs.

@@ -206,9 +206,15 @@ std::string Advice(const OutOfMemory& failure, const SourceView& source) {
       return "Run nvidia-smi on the host to see who shares this GPU.";
     case Verdict::kOtherLibraries:
       return "Make that library reserve less, or keep it off the GPU if it does not need one.";
+    case Verdict::kUntracked:
+      return "That is more than a context needs. Look for a memory pool with a high release "
+             "threshold, graphs that allocate, or a kernel with a large stack.";
     case Verdict::kLimit:
       return absl::StrCat("The GPU has room. Raise ", card.limit->origin, " by at least ",
                           Format(failure.shortfall), ", or use less.");
+    case Verdict::kAddressLimit:
+      return "The GPU has room, but its memory counts against that limit, as the host's does. Lift "
+             "it (ulimit -v unlimited), or ask the cluster's administrator to.";
   }
   return "";
 }
@@ -259,8 +265,14 @@ std::string Headline(const OutOfMemory& failure) {
     case Verdict::kOtherLibraries:
       return absl::StrCat(Printable(card.libraries.front().name), ", in this process, holds ",
                           Format(card.libraries.front().bytes), " of it");
+    case Verdict::kUntracked:
+      return absl::StrCat("the driver holds ", Format(parts.context),
+                          " for this process, outside its blocks");
     case Verdict::kLimit:
       return absl::StrCat(card.limit->origin, " allows only ", Format(card.limit->bytes));
+    case Verdict::kAddressLimit:
+      return absl::StrCat("ulimit -v leaves the process only ", Format(*card.spare_addresses),
+                          " of addresses");
   }
   return "";
 }

@@ -42,6 +42,14 @@ bool MakesState(const CallSite& site) {
   });
 }
 
+// What `ulimit -v` leaves, if the GPU has room and it is that which refused.
+std::optional<Bytes> AddressesLeft(const FailedRequest& request, const Breakdown& parts) {
+  // A reservation takes whole pages, a guard page, and room to align them.
+  const Bytes needed = request.size + MiB(6);
+  const std::optional<Bytes> spare = request.card.spare_addresses;
+  return spare && *spare < needed && request.size <= parts.free + parts.idle ? spare : std::nullopt;
+}
+
 // Weighs each possible cause of one failure.
 class Inquest {
  public:
@@ -61,13 +69,18 @@ class Inquest {
 
   Verdict Judge(absl::FunctionRef<bool(AccountId)> is_leaking) {
     const Card& card = request_.card;
-    if (request_.size > card.total - parts_.context) return Verdict::kLargerThanCard;
+    if (request_.size > card.total - (parts_.context - Untracked()))
+      return Verdict::kLargerThanCard;
+    if (AddressesLeft(request_, parts_)) return Verdict::kAddressLimit;
     if (request_.held_by_exception >= facts_.shortfall) return Verdict::kHeldByException;
     if (const auto outsider = Outsider(); outsider && NeedsNoMoreThanBefore()) return *outsider;
     if (!IsUnusual() && IsLeak(is_leaking)) return Verdict::kLeak;
     if (card.limit && request_.size <= parts_.free + parts_.idle) return Verdict::kLimit;
     if (IsFragmented(kLargeIdlePartOfCard)) return Verdict::kFragmented;
     if (const auto outsider = Outsider(); outsider && IsSubstantial(*outsider)) return *outsider;
+    if (Untracked() >= std::max(facts_.shortfall, card.total / kOutsidersPartOfCard)) {
+      return Verdict::kUntracked;
+    }
     if (IsUnusual()) return Verdict::kUnusualRequest;
     if (IsLikelyLeak()) return Verdict::kLikelyLeak;
     if (IsLoadedCopy()) return Verdict::kLoadedCopy;
@@ -115,6 +128,9 @@ class Inquest {
     if (request_.card.neighbours == Neighbours::kListed) return {};
     return std::max(parts_.unknown - std::min(GiB(1), request_.card.total / 6), Bytes());
   }
+
+  // What the driver counts against this process, beyond its blocks and any likely context.
+  Bytes Untracked() const { return std::max(parts_.context - GiB(2), Bytes()); }
 
   // The largest of the outsiders, if together they hold what is missing.
   std::optional<Verdict> Outsider() const {
@@ -233,6 +249,7 @@ Bytes Shortfall(const FailedRequest& request, const Breakdown& parts) {
                          parts.other_libraries + (request.card.in_arena ? Bytes() : parts.idle);
     left = std::clamp(request.card.limit->bytes - in_use, Bytes(), left);
   }
+  left = std::min(left, AddressesLeft(request, parts).value_or(left));
   // The device hands out whole pages, so a request can fail with a little more than its size left.
   return request.size > left ? request.size - left : MiB(2);
 }
@@ -260,8 +277,10 @@ std::string_view CauseOf(Verdict verdict) {
     case Verdict::kHiddenProcesses:
       return "other_processes";
     case Verdict::kOtherLibraries:
+    case Verdict::kUntracked:
       return "other_libraries";
     case Verdict::kLimit:
+    case Verdict::kAddressLimit:
       return "limit";
   }
   return "";

@@ -32,7 +32,9 @@ enum class Verdict {
   kOtherProcesses,
   kHiddenProcesses,
   kOtherLibraries,
+  kUntracked,
   kLimit,
+  kAddressLimit,
 };
 
 // The report's coarser name for it.

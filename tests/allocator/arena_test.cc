@@ -221,6 +221,22 @@ TEST_F(ArenaTest, MakesDoWithSmallReservations) {
   EXPECT_EQ(arena.held(), kPage * 16);
 }
 
+TEST(Arena, LeavesMostOfALimitedAddressSpaceToTheHost) {
+  Rig rig(GiB(80));
+  rig.device.address_limit = GiB(16);
+  rig.Allocate(MiB(1));
+  EXPECT_GE(*rig.device.SpareAddresses(), GiB(14));
+}
+
+TEST(Arena, ExchangesItsReservationsWhenAddressesRunOut) {
+  Rig rig(GiB(1));
+  rig.device.address_limit = kPage * 401;
+  for (int pages = 1; pages <= 400; ++pages) rig.Free(rig.Allocate(kPage * pages));
+  EXPECT_TRUE(IsOutOfAddresses(rig.TryAllocate(kPage * 401).status()));
+  rig.Allocate(kPage);
+  rig.ExpectSound();
+}
+
 TEST(Arena, RollsBackWhicheverDriverCallFails) {
   for (int failing = 1, made = 1; failing <= made; ++failing) {
     SCOPED_TRACE(failing);

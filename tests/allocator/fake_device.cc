@@ -116,10 +116,30 @@ void FakeDevice::DropReference(Address physical, Bytes size) {
 
 absl::StatusOr<Range> FakeDevice::ReserveAddresses(Bytes size) {
   if (absl::Status status = Enter("ReserveAddresses"); !status.ok()) return status;
-  if (size > largest_reservation) return absl::ResourceExhaustedError("no addresses");
   const std::scoped_lock lock(mutex_);
+  if (size > std::min(largest_reservation, SpareAddresses().value_or(size))) {
+    return absl::ResourceExhaustedError("no addresses");
+  }
   const Address begin = next_address_;
-  return Range{begin, next_address_ += size};
+  return Range{begin, reservations_[begin] = next_address_ += size};
+}
+
+void FakeDevice::FreeAddresses(Range range) {
+  const std::scoped_lock lock(mutex_);
+  const auto mapping = mappings_.lower_bound(range.begin);
+  if (reservations_[range.begin] != range.end ||
+      (mapping != mappings_.end() && mapping->first < range.end)) {
+    violations.emplace_back("freed addresses that are mapped, or not one reservation");
+  }
+  reservations_.erase(range.begin);
+}
+
+std::optional<Bytes> FakeDevice::SpareAddresses() {
+  if (!address_limit) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  Bytes spare = *address_limit;
+  for (const auto& [begin, end] : reservations_) spare -= end - begin;
+  return spare;
 }
 
 absl::StatusOr<Page> FakeDevice::CreatePage(Bytes size) {

@@ -36,10 +36,13 @@ class FakeDevice : public DeviceDriver {
   std::atomic<bool> capturing = false;
   std::atomic<int> peers = 0;  // They count from 1. GrantAccess opens pages to them too.
   Bytes largest_reservation = GiB(1024);
+  std::optional<Bytes> address_limit;  // For all reservations together.
   // Runs, with no lock held, before each call; an error becomes the call's.
   std::function<absl::Status(const std::string& call)> before_call;
 
   absl::StatusOr<Range> ReserveAddresses(Bytes size) override;
+  void FreeAddresses(Range range) override;
+  std::optional<Bytes> SpareAddresses() override;
   absl::StatusOr<Page> CreatePage(Bytes size) override;
   absl::StatusOr<Bytes> FreeMemory() override;
   absl::Status Map(Range range, const Page& page) override;
@@ -75,6 +78,7 @@ class FakeDevice : public DeviceDriver {
   Address next_address_{MiB(2).size() * 1001};
   Address next_physical_;
   uint64_t serial_ = 0;
+  std::map<Address, Address> reservations_;
   std::map<Address, Bytes> pages_;
   std::map<Address, int> references_;  // A page's handle and its mappings.
   Bytes held_;

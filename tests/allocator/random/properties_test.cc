@@ -35,12 +35,14 @@ void ExpectSafeAndLossless(JobOptions options) {
     sum.faults += outcome.faults;
     sum.pages_mapped += outcome.pages_mapped;
     sum.pages_created += outcome.pages_created;
+    sum.plans += outcome.plans;
   }
   std::cout << sum.operations << " operations, " << sum.refusals << " refusals, " << sum.faults
-            << " faults, " << sum.pages_mapped << " pages mapped\n";
+            << " faults, " << sum.pages_mapped << " pages mapped, " << sum.plans << " plans\n";
   EXPECT_GT(sum.refusals, 0);
   EXPECT_GT(sum.pages_mapped, sum.pages_created);
   EXPECT_EQ(sum.faults > 0, options.faults);
+  EXPECT_EQ(sum.plans > 0, options.repeating);
 }
 
 TEST(RandomJobs, WithVaryingSteps) { ExpectSafeAndLossless({}); }
@@ -51,6 +53,12 @@ TEST(RandomJobs, WithFailingDriverCalls) { ExpectSafeAndLossless({.faults = true
 
 TEST(RandomJobs, WithRepeatingStepsAndFailingDriverCalls) {
   ExpectSafeAndLossless({.repeating = true, .faults = true});
+}
+
+TEST(RandomJobs, WithFewAddresses) { ExpectSafeAndLossless({.few_addresses = true}); }
+
+TEST(RandomJobs, OnSeveralThreadsWithFewAddresses) {
+  ExpectSafeAndLossless({.threads = 3, .few_addresses = true});
 }
 
 TEST(RandomJobs, OnSeveralThreads) { ExpectSafeAndLossless({.threads = 4}); }

@@ -51,6 +51,7 @@ class Machine {
         largest_block(capacity / (6 << dice.Below(3) * 2)) {
     for (int device = 0; device < LazyGpus::kDevices; ++device) {
       arenas_[device].emplace(gpus.device(device), capacity);
+      if (options.few_addresses) gpus.device(device).address_limit = capacity + MiB(2);
       gpus.device(device).before_call = [this](const std::string& call) { return Meddle(call); };
     }
   }
@@ -124,6 +125,7 @@ void Machine::NoteRefusal(int device, Bytes size, const absl::Status& status) {
     if (status.message() != "injected") outcome_.violations.push_back(status.ToString());
     return;
   }
+  if (options.few_addresses && IsOutOfAddresses(status)) return;
   if (options.threads > 1 || options.faults || gpus.device(device).capturing) return;
 
   // Nothing else was in the way, so the pages that hold no live byte must be too few.
@@ -182,6 +184,7 @@ JobOutcome Machine::Finish() {
     if (gpu.held() != Bytes() || gpu.mappings() != 0) Complain("pages or mappings were lost");
     outcome_.pages_mapped += gpu.calls["Map"];
     outcome_.pages_created += arena(device).counts().pages_created;
+    outcome_.plans += arena(device).counts().plans;
   }
   for (int stream = 0; stream < LazyGpus::kStreams; ++stream) gpus.Finish(stream);
   std::ranges::copy(gpus.Violations(), std::back_inserter(outcome_.violations));

@@ -17,6 +17,8 @@ struct JobOptions {
   bool repeating = false;
   // Driver calls fail at random, and a neighbour takes the memory between two calls.
   bool faults = false;
+  // The process has few more addresses than the device has bytes.
+  bool few_addresses = false;
   // On one thread, the arenas' invariants are checked once in this many operations.
   int check_period = 1;
 };
@@ -30,6 +32,7 @@ struct JobOutcome {
   int64_t faults = 0;
   int64_t pages_mapped = 0;
   int64_t pages_created = 0;
+  int64_t plans = 0;
 };
 
 JobOutcome RunRandomJob(const JobOptions& options);
