@@ -1,0 +1,5 @@
+foreach(program random_program troubled_program)
+  add_executable(${program} ${program}.cc)
+  target_link_libraries(${program} PRIVATE cuda_headers gpusim_cuda Threads::Threads)
+  set_target_properties(${program} PROPERTIES SKIP_BUILD_RPATH ON)
+endforeach()
