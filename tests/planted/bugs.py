@@ -1,0 +1,101 @@
+"""Realistic mistakes, each as one change of text. scripts/plant-bugs shows that tests catch them."""
+
+from typing import NamedTuple
+
+
+class Bug(NamedTuple):
+    file: str
+    right: str
+    wrong: str
+
+
+ARENA = "allocator/arena.cc"
+HEAP = "allocator/page_heap.cc"
+SPACE = "allocator/free_space.cc"
+DEVICE = "driver/cuda_device.cc"
+BLOCKS = "runtime/driver_blocks.cc"
+
+BUGS = {
+    # Missing waits.
+    "free-does-not-wait": Bug(BLOCKS, "waited = arena.WaitForAllStreams();", "waited;"),
+    "full-device-does-not-wait": Bug(
+        HEAP, "fence.ok() ? (*fence)->Wait() : fence.status()", "fence.status()"
+    ),
+    "recorded-stream-ignored": Bug(ARENA, "  block->shared = true;\n", ""),
+    "only-first-recorded-stream-awaited": Bug(
+        "allocator/timeline.cc", "span.use_count() == 1", "span.use_count() > 0"
+    ),
+    "free-on-another-stream-ignored": Bug(
+        BLOCKS, "arena.Free(address, found->stream.id);", "arena.Free(address);"
+    ),
+    "unmarked-stream-ignored": Bug(
+        ARENA, "markers.size() == others.size() ? user : kUnknownStream", "user"
+    ),
+    "unready-event-counts-as-reached": Bug(
+        "driver/cuda_context.cc",
+        "EventQuery(event_) == CUDA_SUCCESS",
+        "EventQuery(event_) != CUDA_ERROR_INVALID_HANDLE",
+    ),
+    "epoch-closed-after-its-fence": Bug(
+        HEAP, "timeline_.AddFence(epoch, ", "timeline_.AddFence(timeline_.CloseEpoch(), "
+    ),
+    "plan-ignores-other-streams": Bug(
+        "allocator/plan_memory.cc", "foreign > 0 && !is_settled(foreign)", "false"
+    ),
+    "plan-takes-back-a-shared-block": Bug(
+        ARENA, "!block->shared && user == block->stream", "user == block->stream"
+    ),
+    "streams-share-one-name": Bug(
+        "driver/context_table.cc", "{{(*context)->id(), id}, handle}", "{{1, 0}, handle}"
+    ),
+    # Pages.
+    "early-unmap": Bug(
+        HEAP,
+        "settled = timeline_.PollSettled();\n  FreeSpace ready;",
+        "settled = UINT64_MAX;\n  FreeSpace ready;",
+    ),
+    "no-access-after-a-move": Bug(
+        "allocator/page_mapper.cc",
+        "if (result.status.ok()) result.status = driver.Grant",
+        "if (result.status.ok() && placement.created > Bytes()) result.status = driver.Grant",
+    ),
+    "moved-page-forgets-its-work": Bug(HEAP, "LatestEpoch(donor_spans);", "0;"),
+    "renewal-releases-busy-pages": Bug(HEAP, "!span->SettledBy(settled)", "false"),
+    # Free spans.
+    "coalescing-across-a-gap": Bug(
+        SPACE,
+        "link.previous->range.end == link.range.begin",
+        "link.previous->range.end <= link.range.begin",
+    ),
+    "coalescing-off-by-one": Bug(
+        SPACE,
+        "list_.SetEnd(*before, cut.range.end);",
+        "list_.SetEnd(*before, cut.range.end + Bytes(512));",
+    ),
+    "coalescing-keeps-the-older-epoch": Bug(SPACE, "    epoch = its_epoch;\n", ""),
+    "settled-off-by-one": Bug(SPACE, "span.epoch <= settled)", "span.epoch <= settled + 1)"),
+    # Peers.
+    "new-pages-forget-peers": Bug(
+        DEVICE, "MembersOf(users_))", "MembersOf(uint64_t{1} << device_))"
+    ),
+    "old-pages-forget-a-new-peer": Bug(
+        "runtime/device.cc", "arena_ ? arena_->GrantAccessAgain() : absl::OkStatus()", "{}"
+    ),
+    "fence-forgets-peers": Bug(DEVICE, "users_ | watched_", "uint64_t{1} << device_ | watched_"),
+    "fence-forgets-an-unmarked-device": Bug(DEVICE, "users_ | watched_", "users_"),
+    "free-on-another-device-ignored": Bug(
+        BLOCKS, "    arena.RecordStream(address, found->stream);\n", ""
+    ),
+    # Failures, captures and locks.
+    "rollback-loses-donors": Bug(
+        HEAP, "    for (const Span& span : donor_spans) free_.Insert(span);\n", ""
+    ),
+    "rollback-leaves-a-mapping": Bug(HEAP, "if (!result.mapped.empty()) q", "if (false) q"),
+    "refused-release-loses-its-page": Bug(DEVICE, "  unreleased_.push_back(handle);\n", ""),
+    "fence-spoils-a-capture": Bug("driver/cuda_context.cc", "captures_ > 0", "false"),
+    "lock-held-while-mapping": Bug(
+        HEAP,
+        "Unlocked(mutex_, [&] { return MapPages(driver_, placement, pages); })",
+        "MapPages(driver_, placement, pages)",
+    ),
+}
