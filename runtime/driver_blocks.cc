@@ -86,7 +86,7 @@ CUresult DriverBlocks::AllocateOnStream(CUdeviceptr* address, Bytes size, CUstre
 // being created.
 CUresult DriverBlocks::ForwardToOtherPool(const CUdeviceptr* address, Bytes size, int device,
                                           Forward forward) {
-  const CUresult result = forward();
+  const CUresult result = ForwardUncounted(forward);
   if (result != CUDA_SUCCESS) return result;
   const Whereabouts block = Locate(Address(*address));
   if (block.is_managed) {

@@ -69,7 +69,7 @@ class DriverBlocks {
   CUresult ServeOrForward(CUdeviceptr* address, Block block, CudaContext& context,
                           std::optional<StreamId> serve_on, Forward forward);
   CUresult ForwardToOtherPool(const CUdeviceptr* address, Bytes size, int device, Forward forward);
-  // For a request whose device cannot be told. The driver will most likely refuse it too.
+  // For a request whose device cannot be told, so that any arena may be in its way.
   CUresult ForwardUncounted(Forward forward);
   CUresult ForwardFree(Address address, Forward forward);
   void ChargeCaller(Block& block, Bytes footprint);

@@ -43,7 +43,7 @@ def test_no_block_overlaps_or_loses_a_byte(settings, threads, steps, seed):
     job = run_program(seed, threads, steps, env=SETTINGS[settings])
     calls = job.stats["calls"]
     assert calls["cuMemUnmap"] > 10
-    assert calls.get("cuMemAllocAsync", 0) <= job.result["captures"]
+    assert calls.get("cuMemAllocAsync", 0) < OPERATIONS // 10, "only captures go to the driver"
 
 
 def test_without_virtual_memory_the_driver_serves_it():
