@@ -11,12 +11,13 @@ from planted.bugs import BUGS
 
 ROOT = Path(__file__).resolve().parents[2]
 COPY = ROOT / "build-planted"
-TARGETS = ["gpumem", "simulator/all", "cli/all", "arena_test", "tests/shim/adversity/all"]
-# The tests that were not written with any of these bugs in mind come first.
+ARENA_TEST = ["build/tests/arena_test", "--gtest_fail_fast"]
+WHOLE_LIBRARY = ["gpumem", "simulator/all", "cli/all", "tests/shim/adversity/all"]
+# What to build and run, in order, until a test fails. Only the last reaches beyond allocator/.
 SUITES = [
-    ["build/tests/arena_test", "--gtest_fail_fast", "--gtest_filter=RandomJobs.*"],
-    [sys.executable, "-m", "pytest", "-xq", "tests/shim/adversity"],
-    ["build/tests/arena_test", "--gtest_fail_fast", "--gtest_filter=-RandomJobs.*"],
+    (["arena_test"], [*ARENA_TEST, "--gtest_filter=RandomJobs.*"]),
+    (["arena_test"], [*ARENA_TEST, "--gtest_filter=-RandomJobs.*"]),
+    (WHOLE_LIBRARY, [sys.executable, "-m", "pytest", "-xq", "tests/shim/adversity"]),
 ]
 
 
@@ -36,9 +37,9 @@ def copy_checkout():
     subprocess.run(configure, cwd=COPY, check=True, stdout=subprocess.DEVNULL)
 
 
-def first_failure():
-    subprocess.run(["ninja", "--quiet", "-C", "build", *TARGETS], cwd=COPY, check=True)
-    for suite in SUITES:
+def first_failure(suites):
+    for targets, suite in suites:
+        subprocess.run(["ninja", "--quiet", *targets], cwd=COPY / "build", check=True)
         done = subprocess.run(suite, cwd=COPY, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             return re.findall(r"^(?:\[ RUN +\]|FAILED) (\S+)", done.stdout, re.M)[-1]
@@ -52,7 +53,7 @@ def main():
     if unknown := set(names) - set(BUGS):
         parser.error(f"no such bug: {', '.join(sorted(unknown))}")
     copy_checkout()
-    if failure := first_failure():
+    if failure := first_failure(SUITES):
         sys.exit(f"plant-bugs: {failure} fails with no bug planted")
 
     missed = 0
@@ -60,7 +61,7 @@ def main():
         path = COPY / BUGS[name].file
         text = path.read_text()
         path.write_text(text.replace(BUGS[name].right, BUGS[name].wrong))
-        failure = first_failure()
+        failure = first_failure(SUITES if path.parent.name == "allocator" else SUITES[-1:])
         path.write_text(text)
         print(f"{name}: {failure or 'MISSED'}", flush=True)
         missed += failure is None

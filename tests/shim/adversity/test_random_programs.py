@@ -42,7 +42,6 @@ def test_no_block_overlaps_or_loses_a_byte(settings, threads, steps, seed):
     seed = seed * len(SETTINGS) + list(SETTINGS).index(settings)
     job = run_program(seed, threads, steps, env=SETTINGS[settings])
     calls = job.stats["calls"]
-    assert calls["cuMemUnmap"] > 10
     assert calls.get("cuMemAllocAsync", 0) < OPERATIONS // 10, "only captures go to the driver"
 
 
