@@ -104,7 +104,7 @@ class Diagnosis {
   OptimizerCalls optimizer_calls_;
   Findings found_;  // By the current event.
   StepKeeper keeper_;
-  Forecaster forecaster_{sites_, ledger_};
+  Forecaster forecaster_{sites_, traits_, ledger_};
   FailureGate failures_;
   bool has_new_state_ = true;  // Whether this step has made state that later ones will carry.
   bool stopped_ = false;

@@ -6,8 +6,14 @@ Phase PhaseTracker::OnAllocate(const Origin& origin, const SiteTraits& traits, b
   if (origin.in_backward) return Phase::kBackward;
   if (traits.in_model && origin.grad_enabled) {
     // Parts of a training pass run without gradients, such as the insides of custom functions.
-    const bool is_part = stage_ == Phase::kForward && traits.model_caller == training_caller_;
-    if (*origin.grad_enabled) training_caller_ = traits.model_caller;
+    // But autocast turns them on to cast a weight even in evaluation. So a pass whose only call
+    // with gradients makes its result without them was none.
+    const bool goes_on = stage_ == Phase::kForward && traits.model_caller == training_caller_;
+    const bool is_part = goes_on && origin.site != only_training_site_;
+    if (*origin.grad_enabled) {
+      training_caller_ = traits.model_caller;
+      only_training_site_ = is_part ? kUnknownSite : origin.site;
+    }
     return stage_ = *origin.grad_enabled || is_part ? Phase::kForward : Phase::kEvaluation;
   }
   // An optimizer that records gradients is running its closure.

@@ -19,7 +19,8 @@ class PhaseTracker {
   // What an allocation outside any model belongs to, if it records no gradients. After a backward
   // pass that is the update, which covers clipping and updates that are written by hand.
   Phase stage_ = Phase::kSetUp;
-  uint64_t training_caller_ = 0;  // Of the model that last ran with gradients.
+  uint64_t training_caller_ = 0;              // Of the model that last ran with gradients.
+  SiteId only_training_site_ = kUnknownSite;  // Where it has so far, unless in several places.
 };
 
 }  // namespace gpumem

@@ -10,6 +10,7 @@
 
 #include "absl/hash/hash.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
@@ -34,6 +35,11 @@ bool Builds(const Frame& frame) {
       absl::AsciiStrToLower(frame.function.substr(0, frame.function.find('(')));
   const std::vector<std::string_view> words = absl::StrSplit(name, absl::ByAnyChar("_:."));
   return std::ranges::any_of(words, IsWordForBuilding);
+}
+
+bool Tunes(const Frame& frame) {
+  return !frame.own_code && (absl::StrContains(frame.function, "autotun") ||
+                             absl::StrContains(frame.function, "benchmark"));
 }
 
 // The pattern is text or a glob, and stands for the path's last parts or for one of its folders.
@@ -66,6 +72,7 @@ SiteTraits SiteTraitsCache::Learn(SiteId site) {
     within_own_code &= !frame.own_code;
     for (const IgnorePattern& pattern : ignored_) traits.ignored |= Matches(pattern, frame);
   }
+  traits.tunes = std::ranges::any_of(stack, Tunes);
   traits.native = !stack.empty() && std::ranges::none_of(stack, [](const Frame& frame) {
     return frame.function == "<module>" || frame.file.ends_with(".py");
   });

@@ -15,6 +15,7 @@ namespace gpumem {
 struct SiteTraits {
   bool in_model = false;  // Within a module's call, or within text generation.
   bool builds = false;    // Within a constructor, an initialiser or a loader.
+  bool tunes = false;     // Within a library that tries out kernels, which it does only once.
   bool ignored = false;   // The user has said that its growth is intended.
   bool native = false;    // No interpreter made the call, so nothing is freed for it at exit.
   // The model is one of a library's layers, so it has no loop of layers inside.

@@ -2,7 +2,7 @@
 
 import re
 
-from support.jobs import ROOT
+from support.jobs import ROOT, run
 
 # Each folder, with those that it may include besides itself.
 BELOW_RUNTIME = "base driver sharing allocator policies diagnosis trace"
@@ -16,6 +16,11 @@ MAY_INCLUDE = {
     "trace": "base driver allocator diagnosis",
     "runtime": BELOW_RUNTIME,
     "shim": f"{BELOW_RUNTIME} runtime include",
+    "shim/native": f"{BELOW_RUNTIME} runtime",
+    "shim/python": f"{BELOW_RUNTIME} runtime",
+    "shim/pytorch": f"{BELOW_RUNTIME} runtime shim/entry.h shim/python",
+    "shim/xla": f"{BELOW_RUNTIME} runtime shim/entry.h shim/python",
+    "shim/cuda": f"{BELOW_RUNTIME} runtime shim/entry.h shim/xla",
     "cli": f"{BELOW_RUNTIME} runtime simulator/common simulator/machine",
     # The judge shares no code with the product.
     "simulator/common": "",
@@ -49,6 +54,12 @@ def test_a_folder_includes_only_those_below_it():
         if (ROOT / name).is_file() and not name.startswith((folder, *below.split()))
     ]
     assert wrong == []
+
+
+def test_every_source_of_the_product_is_in_a_layer():
+    sources = run(["git", "-C", ROOT, "ls-files", "*.cc", "*.h"]).stdout.split()
+    known = tuple(f"{folder}/" for folder in (*MAY_INCLUDE, "include", "tests", "benchmarks"))
+    assert [path for path in sources if not path.startswith(known)] == []
 
 
 def test_the_core_includes_no_header_of_nvidias():

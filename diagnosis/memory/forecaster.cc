@@ -4,7 +4,6 @@
 #include <span>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/match.h"
 #include "diagnosis/memory/shares.h"
 
 namespace gpumem {
@@ -14,14 +13,6 @@ using Entry = Journal::Entry;
 
 // Some programs have an optimizer for each parameter, and a forecast reads the whole journal.
 constexpr int kMostUpdatesFollowed = 8;
-
-// A compiler that tries out kernels does so only once.
-bool IsTuning(const CallSite& site) {
-  return std::ranges::any_of(site.stack, [](const Frame& frame) {
-    return !frame.own_code && (absl::StrContains(frame.function, "autotun") ||
-                               absl::StrContains(frame.function, "benchmark"));
-  });
-}
 
 // Such a block, among a site's other blocks, is a workspace. cuDNN's benchmark takes most of the
 // free memory for one, and only at a shape's first sight.
@@ -170,7 +161,7 @@ std::optional<Forecast> Forecaster::Predict(int device, History history, Carried
   for (auto& [id, role] : roles) {
     const Account& account = ledger_.account(id);
     role.gradient = account.phase == Phase::kBackward;
-    role.absent = IsTuning(sites_.Describe(account.site));
+    role.absent = traits_.Of(account.site).tunes;
     const bool counts = account.phase == Phase::kOptimizer ||
                         carried >= (role.gradient ? Carried::kAll : Carried::kAllButGradients);
     if (role.absent || !counts) continue;

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "diagnosis/findings.h"
 #include "diagnosis/ledger.h"
+#include "diagnosis/site_traits.h"
 #include "diagnosis/sites.h"
 
 namespace gpumem {
@@ -23,7 +24,8 @@ namespace gpumem {
 // into its forward pass, with the gradients that are still alive.
 class Forecaster {
  public:
-  Forecaster(const SiteTable& sites, const Ledger& ledger) : sites_(sites), ledger_(ledger) {}
+  Forecaster(const SiteTable& sites, SiteTraitsCache& traits, const Ledger& ledger)
+      : sites_(sites), traits_(traits), ledger_(ledger) {}
 
   // After an update of `step` that has made new state. The loop need never come round.
   std::vector<Forecast> OnNewState(int64_t step);
@@ -50,6 +52,7 @@ class Forecaster {
   std::optional<Forecast> Predict(int device, History history, Carried carried) const;
 
   const SiteTable& sites_;
+  SiteTraitsCache& traits_;
   const Ledger& ledger_;
   int updates_followed_ = 0;
   int64_t step_ = 0;

@@ -1,0 +1,45 @@
+// What a stack, and what came before it, tell of an allocation.
+
+#include <gtest/gtest.h>
+
+#include <vector>
+
+#include "diagnosis/phase_tracker.h"
+#include "diagnosis/site_traits.h"
+
+namespace gpumem {
+namespace {
+
+Phase PhaseInModel(PhaseTracker& tracker, SiteId site, bool grad_enabled) {
+  return tracker.OnAllocate({.site = site, .grad_enabled = grad_enabled},
+                            {.in_model = true, .model_caller = 7}, /*in_optimizer=*/false);
+}
+
+TEST(PhaseTracker, ACustomFunctionIsPartOfItsTrainingPass) {
+  PhaseTracker tracker;
+  EXPECT_EQ(PhaseInModel(tracker, 1, true), Phase::kForward);
+  EXPECT_EQ(PhaseInModel(tracker, 2, false), Phase::kForward);
+  // One in C++ has no frame of its own.
+  EXPECT_EQ(PhaseInModel(tracker, 3, true), Phase::kForward);
+  EXPECT_EQ(PhaseInModel(tracker, 3, false), Phase::kForward);
+}
+
+TEST(PhaseTracker, AWeightThatAutocastCachesDoesNotMakeAnEvaluationATrainingPass) {
+  PhaseTracker tracker;
+  PhaseInModel(tracker, 1, true);
+  EXPECT_EQ(PhaseInModel(tracker, 1, false), Phase::kEvaluation);
+  EXPECT_EQ(PhaseInModel(tracker, 2, false), Phase::kEvaluation);
+}
+
+TEST(SiteTraits, OnlyALibrarysFunctionTunes) {
+  SiteTable sites;
+  SiteTraitsCache traits(sites);
+  for (const bool own_code : {false, true}) {
+    const std::vector<Frame> stack = {
+        {own_code ? "train.py" : "triton.py", "autotune", 1, own_code}};
+    EXPECT_EQ(traits.Of(sites.Intern(stack)).tunes, !own_code);
+  }
+}
+
+}  // namespace
+}  // namespace gpumem
