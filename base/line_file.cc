@@ -1,18 +1,31 @@
 #include "base/line_file.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cerrno>
-#include <csignal>
+#include <climits>
 #include <cstring>
-#include <utility>
+#include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "base/diversion.h"
+#include "base/write_signals.h"
 
 namespace gpumem {
 namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kForEver(-1);
+constinit std::atomic<milliseconds> patience_with_readers = LineFile::kUsualPatience;
+constinit std::atomic<bool> standard_error_has_stalled = false;
+
+absl::Status FromErrno() { return absl::UnavailableError(std::strerror(errno)); }
 
 // Failures show when the file is opened.
 void CreateParentFolders(const std::string& path) {
@@ -22,38 +35,95 @@ void CreateParentFolders(const std::string& path) {
   }
 }
 
-// Returns 0 or an errno value.
-int WriteAll(int descriptor, std::string_view text) {
+bool AwaitRoom(int descriptor, milliseconds patience) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point deadline = Clock::now() + patience;
+  pollfd watched{descriptor, POLLOUT};
+  while (true) {
+    const milliseconds left = std::chrono::ceil<milliseconds>(deadline - Clock::now());
+    const milliseconds wait = patience == kForEver ? kForEver : std::max(left, milliseconds(0));
+    const int ready = poll(&watched, 1, static_cast<int>(wait.count()));
+    if (ready >= 0 || errno != EINTR) return ready != 0;
+  }
+}
+
+// What a pipe with room takes at once and in one piece: whole lines, if they are short enough.
+std::string_view NextPiece(std::string_view text) {
+  if (text.size() <= PIPE_BUF) return text;
+  const size_t end = text.rfind('\n', PIPE_BUF - 1);
+  return text.substr(0, end == std::string_view::npos ? PIPE_BUF : end + 1);
+}
+
+// `patience` is for what has a reader: all but ordinary files.
+absl::Status WriteAll(int descriptor, std::string_view text, std::optional<milliseconds> patience) {
   while (!text.empty()) {
-    const ssize_t written = write(descriptor, text.data(), text.size());
-    if (written < 0 && errno != EINTR) return errno;
+    if (patience && !AwaitRoom(descriptor, *patience)) {
+      return absl::DeadlineExceededError("its reader has stalled");
+    }
+    const std::string_view piece = patience ? NextPiece(text) : text;
+    const ssize_t written =
+        WriteWithoutSignals([&] { return write(descriptor, piece.data(), piece.size()); });
+    if (written < 0 && errno != EINTR && (errno != EAGAIN || !patience)) return FromErrno();
     if (written > 0) text.remove_prefix(static_cast<size_t>(written));
   }
-  return 0;
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<LineFile> LineFile::Open(const std::string& path) {
-  CreateParentFolders(path);
-  const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0664);
-  if (descriptor < 0) return absl::UnavailableError(std::strerror(errno));
-  return LineFile(descriptor, /*owned=*/true);
+void LineFile::SetPatience(std::optional<milliseconds> patience) {
+  patience_with_readers = patience.value_or(kForEver);
 }
 
-LineFile LineFile::StandardError() { return {STDERR_FILENO, /*owned=*/false}; }
+absl::StatusOr<LineFile> LineFile::Open(const std::string& path) {
+  constexpr int kFlags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+  const absl::Cleanup restore = [callers = errno] { errno = callers; };
+  CreateParentFolders(path);
+  // A named pipe's reader may have been started along with this process.
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    if (const int descriptor = open(path.c_str(), kFlags, 0664); descriptor >= 0) {
+      return Adopt(descriptor);
+    }
+    if (errno != ENXIO) return FromErrno();
+    std::this_thread::sleep_for(milliseconds(10));
+  }
+  return absl::UnavailableError("it is a pipe that nothing reads, or a socket");
+}
+
+LineFile LineFile::StandardError() { return {STDERR_FILENO, std::nullopt}; }
+
+LineFile LineFile::Adopt(int descriptor) {
+  // The number of a standard stream that was closed: the program's output would land in the file.
+  if (descriptor >= 0 && descriptor <= STDERR_FILENO) {
+    close(std::exchange(descriptor, fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));
+  }
+  struct stat status{};
+  fstat(descriptor, &status);
+  return {descriptor, Inode(status.st_dev, status.st_ino)};
+}
 
 LineFile::LineFile(LineFile&& other) noexcept
-    : descriptor_(other.descriptor_), owned_(std::exchange(other.owned_, false)) {}
+    : descriptor_(std::exchange(other.descriptor_, -1)), inode_(other.inode_) {}
 
 LineFile& LineFile::operator=(LineFile&& other) noexcept {
   std::swap(descriptor_, other.descriptor_);
-  std::swap(owned_, other.owned_);
+  std::swap(inode_, other.inode_);
   return *this;
 }
 
 LineFile::~LineFile() {
-  if (owned_) close(descriptor_);
+  if (inode_ && descriptor_ >= 0 && Type()) close(descriptor_);
+}
+
+std::optional<mode_t> LineFile::Type() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) return std::nullopt;
+  // A standard error that was inherited or redirected is not close-on-exec. A file that took its
+  // number after it was closed nearly always is.
+  const bool is_ours =
+      inode_ ? inode_ == Inode(status.st_dev, status.st_ino)
+             : (fcntl(descriptor_, F_GETFD) & FD_CLOEXEC) == 0 || isatty(descriptor_) != 0;
+  return is_ours ? std::optional(status.st_mode) : std::nullopt;
 }
 
 std::string LineFile::Identity() const {
@@ -63,26 +133,18 @@ std::string LineFile::Identity() const {
 }
 
 absl::Status LineFile::Append(std::string_view lines) const {
-  const int callers_errno = errno;
-  if (!owned_ && descriptor_ == STDERR_FILENO && OfferToDiversion(lines)) {
-    errno = callers_errno;
-    return absl::OkStatus();
-  }
-  sigset_t broken_pipe;
-  sigset_t callers_mask;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, &callers_mask);
+  const absl::Cleanup restore = [callers = errno] { errno = callers; };
+  if (is_standard_error() && OfferToDiversion(lines)) return absl::OkStatus();
+  const std::optional<mode_t> type = Type();
+  if (!type) return absl::UnavailableError("the program has closed its descriptor");
+  if (S_ISREG(*type)) return WriteAll(descriptor_, lines, std::nullopt);
+  if (!is_standard_error()) return WriteAll(descriptor_, lines, patience_with_readers.load());
 
-  const int error = WriteAll(descriptor_, lines);
-  if (error == EPIPE) {
-    const timespec no_wait{};
-    sigtimedwait(&broken_pipe, nullptr, &no_wait);
-  }
-
-  pthread_sigmask(SIG_SETMASK, &callers_mask, nullptr);
-  errno = callers_errno;
-  return error == 0 ? absl::OkStatus() : absl::UnavailableError(std::strerror(error));
+  absl::Status status =
+      WriteAll(descriptor_, lines,
+               standard_error_has_stalled ? milliseconds(0) : patience_with_readers.load());
+  standard_error_has_stalled = absl::IsDeadlineExceeded(status);
+  return status;
 }
 
 }  // namespace gpumem

@@ -1,7 +1,12 @@
 #pragma once
 
+#include <sys/types.h>
+
+#include <chrono>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -10,28 +15,45 @@ namespace gpumem {
 
 // A file that takes whole lines. Each Append is one unbuffered write at the end, so processes can
 // share the file, and what was appended survives a SIGKILL. Thread-safe.
+//
+// It is a guest: it raises no signal, waits only so long for a reader, and neither writes to nor
+// closes a descriptor that the program has closed and used again.
 class LineFile {
  public:
+  static constexpr std::chrono::milliseconds kUsualPatience = std::chrono::seconds(5);
+
+  // How long any file waits for a reader that takes nothing. Without a value, for ever.
+  static void SetPatience(std::optional<std::chrono::milliseconds> patience);
+
   // Creates the file and its folders if they are missing. Never truncates.
   static absl::StatusOr<LineFile> Open(const std::string& path);
+  // Wherever it leads at each Append. Once it has stalled, it is not waited for until it moves.
   static LineFile StandardError();
-  static LineFile Adopt(int descriptor) { return {descriptor, /*owned=*/true}; }
+  static LineFile Adopt(int descriptor);
 
   LineFile(LineFile&& other) noexcept;
   LineFile& operator=(LineFile&& other) noexcept;
   ~LineFile();
 
-  // `lines` ends with a newline. A closed pipe gives an error, never a SIGPIPE.
+  // `lines` ends with a newline. After an error, some of them may have been written. Leaves errno
+  // alone.
   absl::Status Append(std::string_view lines) const;
 
   // Tells ordinary files apart. Empty for a pipe or a terminal, which may lead anywhere.
   std::string Identity() const;
 
+  bool is_standard_error() const { return !inode_; }
+
  private:
-  LineFile(int descriptor, bool owned) : descriptor_(descriptor), owned_(owned) {}
+  using Inode = std::pair<dev_t, ino_t>;
+
+  LineFile(int descriptor, std::optional<Inode> inode) : descriptor_(descriptor), inode_(inode) {}
+
+  // Empty if the descriptor is no longer ours.
+  std::optional<mode_t> Type() const;
 
   int descriptor_;
-  bool owned_;
+  std::optional<Inode> inode_;  // Of a descriptor that this owns.
 };
 
 }  // namespace gpumem

@@ -24,7 +24,8 @@ class Log {
   void Info(std::string_view message) { Write(LogLevel::kInfo, message); }
   void Debug(std::string_view message) { Write(LogLevel::kDebug, message); }
 
-  // If the file fails, says so once and goes on on standard error.
+  // If the file fails, says so once and goes on on standard error. If that fails, the message is
+  // lost, and the next one that gets through says so.
   void Write(LogLevel level, std::string_view message);
 
   // From now on, Once shares its topics with the job's other ranks that write to the same place.
@@ -40,6 +41,7 @@ class Log {
   const std::string prefix_;
   std::optional<SaidOnHost> said_;
   std::atomic<bool> file_failed_ = false;
+  std::atomic<bool> has_gap_ = false;
 };
 
 }  // namespace gpumem

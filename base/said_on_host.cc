@@ -16,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/read_file.h"
+#include "base/write_signals.h"
 
 namespace gpumem {
 namespace {
@@ -88,7 +89,7 @@ bool SaidOnHost::Claim(std::string_view topic) const {
     return false;
   }
   slot = {hash, rank_, getpid(), Now()};
-  [[maybe_unused]] const ssize_t written = pwrite(file, &slot, sizeof(slot), offset);
+  WriteWithoutSignals([&] { return pwrite(file, &slot, sizeof(slot), offset); });
   return true;
 }
 

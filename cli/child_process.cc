@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <optional>
 
 #include "absl/cleanup/cleanup.h"
 #include "cli/failure.h"
@@ -17,6 +19,8 @@
 
 namespace gpumem::cli {
 namespace {
+
+std::optional<mode_t> inherited_umask;
 
 Outcome FailToStart(const std::string& program, int error) {
   errno = error;
@@ -77,6 +81,16 @@ Outcome Supervise(pid_t child, const sigset_t& signals, SignalWitness& witness) 
 
 }  // namespace
 
+void DenyWorldWrites() {
+  inherited_umask = umask(0);
+  umask(*inherited_umask | S_IWOTH);
+}
+
+void SurviveWriteSignal(int signal) {
+  // Unlike ignoring the signal, a handler does not last through exec.
+  if (std::signal(signal, [](int) {}) == SIG_IGN) std::signal(signal, SIG_IGN);
+}
+
 Outcome RunToEnd(const std::vector<std::string>& command) {
   sigset_t signals;
   sigfillset(&signals);
@@ -96,6 +110,7 @@ Outcome RunToEnd(const std::vector<std::string>& command) {
   const pid_t child = fork();
   if (child == 0) {
     std::signal(SIGCHLD, inherited_handler);
+    if (inherited_umask) umask(*inherited_umask);
     sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
     Become(command, parent, link[1]);
   }

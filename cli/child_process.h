@@ -15,6 +15,13 @@ struct Outcome {
   bool started = true;
 };
 
+// These change how this process writes, and leave a command that it runs as it would have been.
+//
+// Nothing that it creates is world-writable, whatever the umask.
+void DenyWorldWrites();
+// `signal`, which is SIGPIPE or SIGXFSZ, only fails the write that raises it.
+void SurviveWriteSignal(int signal);
+
 // Runs `command`, found on PATH, with this process's environment and descriptors, and until it
 // ends forwards the signals that it did not get itself. Says why if it cannot be started. Signals
 // stay blocked afterwards, so that a late one cannot interrupt the caller's cleaning up.

@@ -4,9 +4,11 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
 
 #include "base/text.h"
+#include "cli/child_process.h"
 #include "cli/doctor/doctor.h"
 #include "cli/failure.h"
 #include "cli/installation.h"
@@ -196,6 +198,8 @@ int BadUsage(const std::string& problem) {
 }
 
 int Main(int argc, char** argv) {
+  DenyWorldWrites();
+  SurviveWriteSignal(SIGXFSZ);
   // Nothing after the first "--" is ours to interpret.
   char** const end = argv + argc;
   char** const separator = std::find(argv, end, std::string_view("--"));
@@ -264,6 +268,7 @@ int Main(int argc, char** argv) {
   if (report.parsed()) return RunReport(report_request, *gate);
   if (job.command.empty()) return BadUsage("give the command to run after --");
   job.gate = *gate;
+  SurviveWriteSignal(SIGPIPE);  // The other subcommands end with their reader, as filters do.
 
   const absl::StatusOr<Outcome> outcome = run.parsed() ? Run(job) : Simulate(simulation, job);
   if (!outcome.ok()) return Fail(outcome.status());

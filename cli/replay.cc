@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/line_file.h"
 #include "base/text.h"
 #include "cli/failure.h"
 #include "cli/replay_diagnosis.h"
@@ -169,6 +170,7 @@ absl::StatusOr<Bytes> ParseCapacity(std::string_view text) {
 }  // namespace
 
 int RunReplay(const ReplayRequest& request) {
+  LineFile::SetPatience(std::nullopt);  // Here a pager holds up no job.
   const absl::StatusOr<Bytes> capacity =
       request.memory ? ParseCapacity(*request.memory) : trace::kLargestDevice;
   if (!capacity.ok()) return Fail(capacity.status());

@@ -175,11 +175,20 @@ Stamp Publisher::Now() const {
 }
 
 void Publisher::Report(std::string_view steps, std::string_view verdicts) {
-  if (verdicts_have_steps_ && !steps.empty()) verdicts_->Append(steps).IgnoreError();
-  if (verdicts_ && !verdicts.empty()) verdicts_->Append(verdicts).IgnoreError();
+  if (verdicts_have_steps_) TellCommand(steps);
+  TellCommand(verdicts);
   if (!report_ || report_failed_ || (steps.empty() && verdicts.empty())) return;
   const absl::Status status = report_->Append(absl::StrCat(steps, verdicts));
   if (!status.ok()) GiveUpReport(status);
+}
+
+// After a lost event, a summary would let the command pass a job whose leak it never saw.
+void Publisher::TellCommand(std::string_view events) {
+  if (!verdicts_ || verdicts_failed_ || events.empty()) return;
+  const absl::Status status = verdicts_->Append(events);
+  if (status.ok() || verdicts_failed_.exchange(true)) return;
+  log_.Warning(absl::StrCat("cannot pass findings to the gpumem command (", status.message(),
+                            "); the job continues, and will not be judged"));
 }
 
 void Publisher::GiveUpReport(const absl::Status& reason) {

@@ -41,6 +41,7 @@ class Publisher {
   void Publish(const OutOfMemory& failure, std::string_view preface);
   Stamp Now() const;
   void Report(std::string_view steps, std::string_view verdicts);
+  void TellCommand(std::string_view events);
   void GiveUpReport(const absl::Status& reason);
 
   const ProcessIdentity& process_;
@@ -52,6 +53,7 @@ class Publisher {
   std::atomic<uint64_t> devices_forecast_ = 0;  // A bit for each that has had its warning.
   std::optional<LineFile> verdicts_;  // The report, for the `gpumem` command that ran this process.
   bool verdicts_have_steps_ = false;
+  std::atomic<bool> verdicts_failed_ = false;
 };
 
 }  // namespace gpumem

@@ -15,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "base/diversion.h"
 #include "base/text.h"
+#include "base/write_signals.h"
 
 namespace gpumem {
 namespace {
@@ -36,7 +37,7 @@ void LeaveUseMark() {
   const char* path = std::getenv("LIBGPUMEM_USE_MARKER");
   const int file = path == nullptr ? -1 : open(path, O_WRONLY | O_APPEND | O_CLOEXEC | O_NOFOLLOW);
   if (file < 0) return;
-  [[maybe_unused]] const ssize_t written = write(file, ".", 1);
+  WriteWithoutSignals([&] { return write(file, ".", 1); });
   close(file);
 }
 

@@ -1,1 +1,3 @@
-gpumem_unit_test(base_test SOURCES mutex_test.cc base_test.cc LIBRARIES gpumem_base)
+gpumem_unit_test(base_test
+  SOURCES mutex_test.cc base_test.cc line_file_test.cc
+  LIBRARIES gpumem_base)

@@ -2,7 +2,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
@@ -81,13 +80,6 @@ TEST(OutputPath, StartsAtHomeAfterALeadingTilde) {
   if (set != nullptr) setenv("HOME", before.c_str(), 1);
 }
 
-TEST(LineFile, CreatesFoldersAndNeverOverwrites) {
-  const std::string path = NewFolder() + "/a/b/log";
-  ASSERT_TRUE(LineFile::Open(path)->Append("one\n").ok());
-  ASSERT_TRUE(LineFile::Open(path)->Append("two\n").ok());
-  EXPECT_EQ(Contents(path), "one\ntwo\n");
-}
-
 TEST(LineFile, IsNotWorldWritableWhateverTheUmask) {
   const std::string path = NewFolder() + "/log";
   const mode_t before = umask(0);
@@ -96,14 +88,6 @@ TEST(LineFile, IsNotWorldWritableWhateverTheUmask) {
   struct stat status{};
   ASSERT_EQ(stat(path.c_str(), &status), 0);
   EXPECT_EQ(status.st_mode & S_IWOTH, 0U);
-}
-
-TEST(LineFile, SurvivesAClosedPipe) {
-  std::array<int, 2> ends{};
-  ASSERT_EQ(pipe(ends.data()), 0);
-  const auto file = LineFile::Open("/proc/self/fd/" + std::to_string(ends[1]));
-  close(ends[0]);
-  EXPECT_FALSE(file->Append("lost\n").ok());
 }
 
 TEST(Log, WritesOnlyUpToItsLevel) {

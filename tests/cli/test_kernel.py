@@ -278,3 +278,10 @@ def test_a_bad_request_installs_nothing(flags, complaint):
     Path("bare").chmod(0o755)
     assert complaint in install(*flags, status=2).stderr
     assert list(Path().iterdir()) == [Path("bare")]
+
+
+def test_the_kernel_is_not_world_writable_whatever_the_umask():
+    jobs.run(["sh", "-c", 'umask 0; exec "$0" kernel install', GPUMEM], env=home_in(Path.cwd()))
+    created = [Path("my jupyter"), *Path("my jupyter").rglob("*")]
+    assert Path("my jupyter/kernels/gpumem/kernel.json") in created
+    assert [path for path in created if path.stat().st_mode & 0o002] == []

@@ -31,10 +31,12 @@ HUB_WRITES = (
 def note(*words: object) -> None:
     try:
         file = os.open(os.environ["LIBGPUMEM_NOTES"], os.O_WRONLY | os.O_APPEND)
+        try:
+            os.write(file, ascii_line(os.getpid(), *words))
+        finally:
+            os.close(file)
     except (KeyError, OSError):
         return
-    os.write(file, ascii_line(os.getpid(), *words))
-    os.close(file)
 
 
 def ascii_line(*words: object) -> bytes:
@@ -42,7 +44,10 @@ def ascii_line(*words: object) -> bytes:
 
 
 def say(text: str) -> None:
-    print("gpumem:", text, file=sys.stderr, flush=True)
+    try:
+        print("gpumem:", text, file=sys.stderr, flush=True)
+    except (OSError, ValueError):  # Closed or full, which is no reason to fail the job.
+        return
 
 
 def note_uncaught_error() -> None:
