@@ -122,13 +122,21 @@ gpumem_fetch_source(rapidjson
     92aa6402743012e5f2c3db17def1ff5273df4f3ca7a8f8ed9f1041d392c14ce7
   UPSTREAM https://github.com/Tencent/rapidjson/archive/v1.1.0.tar.gz
     bf7ced29704a1e696fbccf2a2b4ea068e7774fa37f6d7dd4039d0787f8bed98e)
-# This release has an unused operator that assigns to constants, which GCC 14 refuses.
 set(generated "${PROJECT_BINARY_DIR}/deps/rapidjson-build")
 file(COPY "${GPUMEM_RAPIDJSON_SOURCE_DIR}/include/rapidjson" DESTINATION "${generated}"
-  PATTERN document.h EXCLUDE)
-file(READ "${GPUMEM_RAPIDJSON_SOURCE_DIR}/include/rapidjson/document.h" text)
-string(REPLACE "{ s = rhs.s; length = rhs.length; }" "= delete;" text "${text}")
-file(CONFIGURE OUTPUT "${generated}/rapidjson/document.h" CONTENT "@text@" @ONLY)
+  REGEX "/(document|reader|stack)[.]h$" EXCLUDE)
+function(gpumem_patch_rapidjson header old new)
+  file(READ "${GPUMEM_RAPIDJSON_SOURCE_DIR}/include/rapidjson/${header}" text)
+  string(REPLACE "${old}" "${new}" text "${text}")
+  file(CONFIGURE OUTPUT "${generated}/rapidjson/${header}" CONTENT "@text@" @ONLY)
+endfunction()
+# This release has an unused operator that assigns to constants, which GCC 14 refuses.
+gpumem_patch_rapidjson(document.h "{ s = rhs.s; length = rhs.length; }" "= delete;")
+# It lets the exponent of 0.0000000001e-2147483639 overflow, and indexes a table with it.
+gpumem_patch_rapidjson(reader.h "exp >= 214748364" "exp >= 100000000")
+# It adds to a null pointer.
+gpumem_patch_rapidjson(internal/stack.h "stackTop_ + sizeof(T) * count > stackEnd_"
+  "sizeof(T) * count > static_cast<size_t>(stackEnd_ - stackTop_)")
 gpumem_add_headers(rapidjson "${generated}")
 
 gpumem_fetch_source(zlib

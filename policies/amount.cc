@@ -12,7 +12,7 @@
 namespace gpumem {
 namespace {
 
-constexpr double kLargestSize = 0x1p60;
+constexpr double kLargestSize = 1000 * 0x1p40;  // So that ToString needs no unit beyond TiB.
 
 std::optional<double> BytesPerUnit(std::string_view unit) {
   if (unit == "b") return 1;

@@ -4,7 +4,9 @@
 #include <unordered_map>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "trace/event.h"
+#include "trace/input.h"
 
 namespace gpumem::trace {
 
@@ -12,8 +14,11 @@ namespace gpumem::trace {
 template <typename Name, typename Hash = std::hash<Name>>
 class BlockNames {
  public:
-  // Nothing if a block has that name already.
+  // Nothing if a block has that name already. Throws BadTrace beyond kMostBlocks.
   std::optional<BlockId> Add(const Name& name) {
+    if (ids_.size() >= kMostBlocks) {
+      throw BadTrace(absl::StrCat("more than ", kMostBlocks, " blocks are live at once"));
+    }
     const BlockId id = spare_.empty() ? static_cast<BlockId>(ids_.size()) : spare_.back();
     if (!ids_.try_emplace(name, id).second) return std::nullopt;
     if (!spare_.empty()) spare_.pop_back();

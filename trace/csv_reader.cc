@@ -18,6 +18,8 @@ namespace gpumem::trace {
 namespace {
 
 constexpr size_t kLongestRow = 1 << 16;
+constexpr int64_t kMostLinesInRow = 100;
+constexpr size_t kLongestName = 256;
 constexpr int64_t kLastHeaderLine = 100;  // Titles and notes may come before it.
 constexpr std::string_view kDelimiters = ",;\t|";
 constexpr std::array<std::string_view, 4> kColumnNames = {"op", "id", "bytes", "stream"};
@@ -45,16 +47,20 @@ void Tidy(std::string& cell) {
 bool Split(std::string_view row, char delimiter, Cells& cells) {
   cells.assign(1, "");
   bool quoted = false;
+  bool blank = true;  // The cell so far.
   for (size_t i = 0; i < row.size(); ++i) {
     std::string& cell = cells.back();
     if (quoted && row.substr(i, 2) == "\"\"") {
       cell.push_back(row[i++]);
-    } else if (row[i] == '"' && (quoted || cell.find_first_not_of(' ') == std::string::npos)) {
+      blank = false;
+    } else if (row[i] == '"' && (quoted || blank)) {
       quoted = !quoted;
     } else if (row[i] == delimiter && !quoted) {
       cells.emplace_back();
+      blank = true;
     } else {
       cell.push_back(row[i]);
+      blank &= row[i] == ' ';
     }
   }
   for (std::string& cell : cells) Tidy(cell);
@@ -97,6 +103,13 @@ std::optional<uint64_t> ParseScientific(std::string_view text) {
       '.', "");
 }
 
+// As a spreadsheet saves a long number: 9.43529E+13.
+bool LooksRounded(std::string_view text) {
+  return (absl::StrContains(text, "E+") || absl::StrContains(text, "e+")) &&
+         text.find_first_not_of("0123456789.,Ee+") == std::string_view::npos &&
+         !ParseScientific(text);
+}
+
 class CsvReader {
  public:
   CsvReader(Input& input, EventSink sink) : lines_(input, kLongestRow), sink_(sink) {}
@@ -116,6 +129,7 @@ class CsvReader {
   void FindStart() {
     for (std::string row; lines_.number() < kLastHeaderLine && lines_.AppendNext(row);
          row.clear()) {
+      if (row.size() > kLongestRow) break;
       line_ = lines_.number();
       for (const char delimiter : kDelimiters) {
         delimiter_ = delimiter;
@@ -130,7 +144,7 @@ class CsvReader {
     }
     throw BadTrace(
         "not a trace: expected a file from GPUMEM_TRACE, a PyTorch memory snapshot, or CSV with "
-        "the header op,id,bytes,stream");
+        "the header op,id,bytes,stream in its first 100 lines");
   }
 
   // False if the cells are not a header.
@@ -159,10 +173,13 @@ class CsvReader {
     row_.clear();
     if (!lines_.AppendNext(row_)) return false;
     line_ = lines_.number();
-    if (row_.starts_with('#')) row_.clear();
+    if (row_.starts_with('#') && row_.size() <= kLongestRow) row_.clear();
     while (row_.size() <= kLongestRow && !Split(row_, delimiter_, cells_)) {
       row_.push_back('\n');
       if (!lines_.AppendNext(row_)) Refuse("a quotation mark is never closed");
+      if (lines_.number() - line_ >= kMostLinesInRow) {
+        Refuse(absl::StrCat("a quotation mark is not closed within ", kMostLinesInRow, " lines"));
+      }
     }
     if (row_.size() > kLongestRow) Refuse("the row is longer than 64 KiB, or has an open quote");
     return true;
@@ -197,6 +214,7 @@ class CsvReader {
     const std::optional<BlockId> block = blocks_.Add(std::string(Required(kId)));
     if (!block) Refuse(absl::StrCat("block ", Quote(Cell(kId)), " is allocated, but is live"));
     const Bytes size = ReadSize();
+    RefuseIfRounded("stream", Cell(kStream));  // Two handles could have become one.
     const auto stream = streams_.try_emplace(std::string(Required(kStream)), streams_.size()).first;
     sink_({.kind = Event::Kind::kAllocate,
            .block = *block,
@@ -209,25 +227,33 @@ class CsvReader {
     if (Cell(column).empty()) {
       Refuse(absl::StrCat("the column ", Quote(kColumnNames[column]), " has no value"));
     }
+    if (Cell(column).size() > kLongestName) {
+      Refuse(absl::StrCat("the value ", Quote(Cell(column)), " is over ", kLongestName, " bytes"));
+    }
     return Cell(column);
   }
 
   Bytes ReadSize() const {
     const std::string_view text = Required(kBytes);
-    const std::optional<uint64_t> by_point = ParseWhole(text, '.', ", '");
+    // The last separator is the no-break space of Windows' code pages.
+    const std::optional<uint64_t> by_point = ParseWhole(text, '.', ", '\xa0");
     // Where the comma is the decimal mark, it does not part the columns.
     const std::optional<uint64_t> by_comma =
-        delimiter_ == ',' ? std::nullopt : ParseWhole(text, ',', ". '");
+        delimiter_ == ',' ? std::nullopt : ParseWhole(text, ',', ". '\xa0");
     if (by_point && by_comma && by_point != by_comma) {
       Refuse(absl::StrCat("the size ", Quote(text), " could be ", *by_point, " or ", *by_comma,
                           "; save the column as plain digits"));
     }
     if (by_point || by_comma) return Bytes::FromSize(by_point ? *by_point : *by_comma);
     if (const std::optional<uint64_t> exact = ParseScientific(text)) return Bytes::FromSize(*exact);
-    Refuse(absl::StrCat("the size ", Quote(text),
-                        absl::StrContains(text, "E+") || absl::StrContains(text, "e+")
-                            ? " may have been rounded; save the column as plain digits"
-                            : " is not a whole number of bytes"));
+    RefuseIfRounded("size", text);
+    Refuse(absl::StrCat("the size ", Quote(text), " is not a whole number of bytes"));
+  }
+
+  void RefuseIfRounded(std::string_view what, std::string_view text) const {
+    if (!LooksRounded(text)) return;
+    Refuse(absl::StrCat("the ", what, " ", Quote(text),
+                        " may have been rounded; save the column as plain digits"));
   }
 
   Lines lines_;

@@ -18,6 +18,8 @@ namespace gpumem::trace {
 
 // Readers refuse a device number from here on.
 inline constexpr int kDeviceLimit = 1024;
+// And more blocks than this at one time.
+inline constexpr size_t kMostBlocks = 10'000'000;
 
 // Tells apart the blocks that exist at one time, on all devices. Small and dense, since it is used
 // again after its block's kFree.

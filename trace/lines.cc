@@ -14,14 +14,21 @@ Lines::Lines(Input& input, size_t longest) : input_(input), longest_(longest) {
 }
 
 bool Lines::AppendNext(std::string& text) {
+  for (std::string rest; within_line_; rest.clear()) within_line_ = !AppendRest(rest);
   if (!PeekUnit()) return false;
   ++number_;
+  within_line_ = !AppendRest(text);
+  return true;
+}
+
+bool Lines::AppendRest(std::string& text) {
   while (const std::optional<char32_t> unit = PeekUnit()) {
-    if (*unit == '\r' || *unit == '\n' || text.size() > longest_) {
+    if (*unit == '\r' || *unit == '\n') {
       input_.Take(unit_size_);
       if (*unit == '\r' && PeekUnit() == '\n') input_.Take(unit_size_);
       break;
     }
+    if (text.size() > longest_) return false;
     if (unit_size_ == 1) {
       AppendBytes(text);
     } else {

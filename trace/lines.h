@@ -17,10 +17,13 @@ class Lines {
   // That of the line last read, from 1.
   int64_t number() const { return number_; }
 
-  // Adds the next line to `text`, but stops once that is over `longest`. False at the end.
+  // Adds the next line to `text`, but stops once that is over `longest`, and the next call
+  // passes over the rest. False at the end.
   bool AppendNext(std::string& text);
 
  private:
+  // Whether it came to the line's end.
+  bool AppendRest(std::string& text);
   std::optional<char32_t> PeekUnit();
   // These take some of the line, and nothing of its end.
   void AppendBytes(std::string& text);
@@ -31,6 +34,7 @@ class Lines {
   size_t unit_size_ = 1;
   bool little_endian_ = false;
   int64_t number_ = 0;
+  bool within_line_ = false;
 };
 
 }  // namespace gpumem::trace

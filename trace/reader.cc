@@ -18,6 +18,8 @@ absl::StatusOr<Description> ReadTrace(const std::string& path, EventSink sink, S
     if (start == kMagic) return ReadRecording(input, sink, sites);
     if (Pickle::Recognises(start)) return ReadSnapshot(input, sink);
     return ReadCsv(input, sink);
+  } catch (const NewerTrace& error) {
+    return absl::UnimplementedError(Printable(path) + ": " + error.what());
   } catch (const BadTrace& error) {
     return absl::InvalidArgumentError(Printable(path) + ": " + error.what());
   }

@@ -13,6 +13,12 @@
 namespace gpumem::trace {
 namespace {
 
+// For texts, frames and sites. A few bytes can stand for much, since each refers to the others.
+constexpr Bytes kLargestTables = GiB(4);
+
+// Sums of thousands of these must not overflow.
+constexpr uint64_t kLargestFigure = uint64_t{1} << 50;
+
 class CutOff : public std::exception {};
 
 class RecordingReader {
@@ -23,9 +29,13 @@ class RecordingReader {
   // These throw CutOff if the file ends too soon.
   RecordedMode ReadHeader() {
     input_.Take(kMagic.size());
-    if (const uint64_t version = Number(); version != kFormatVersion) {
-      throw BadTrace(absl::StrCat("the trace has format version ", version,
-                                  ", and this gpumem reads version ", kFormatVersion));
+    const uint64_t version = Number();
+    if (version == 0) Refuse("there is no version 0");
+    if (version > kFormatVersion) {
+      throw NewerTrace(absl::StrCat("the trace has format version ", version,
+                                    ", and this gpumem (" GPUMEM_VERSION ") reads version ",
+                                    kFormatVersion,
+                                    "; use the gpumem that wrote it, or a later one"));
     }
     const bool observed = Flag();
     sink_({.kind = Kind::kStart, .observed = observed});
@@ -81,6 +91,7 @@ class RecordingReader {
   bool Flag() { return Number(1) == 1; }
   int SmallNumber() { return static_cast<int>(Number(std::numeric_limits<int>::max())); }
   Bytes Size() { return Bytes::FromSize(Number()); }
+  Bytes Figure() { return Bytes::FromSize(std::min(Number(), kLargestFigure)); }
   const std::string& Text() { return texts_[Number(texts_.size() - 1)]; }
   Origin ReadOrigin() {
     return {site_ids_[Number(site_ids_.size() - 1)], thread_, in_backward_, grad_enabled_};
@@ -97,11 +108,10 @@ class RecordingReader {
   void ReadRecord(Tag tag) {
     switch (tag) {
       case Tag::kText:
-        texts_.emplace_back(Take(Number(kLongestText)));
+        Charge(sizeof(std::string) + texts_.emplace_back(Take(Number(kLongestText))).size());
         break;
       case Tag::kFrame:
-        frames_.push_back({Number(texts_.size() - 1), Number(texts_.size() - 1),
-                           static_cast<int>(Number(UINT32_MAX)), Flag()});
+        ReadFrame();
         break;
       case Tag::kSite:
         ReadSite();
@@ -173,10 +183,10 @@ class RecordingReader {
               .advice = Text()});
         break;
       case Tag::kHeld:
-        Emit({.kind = Kind::kHeld, .size = Size()});
+        Emit({.kind = Kind::kHeld, .size = Figure()});
         break;
       case Tag::kUsable:
-        Emit({.kind = Kind::kUsable, .size = Size()});
+        Emit({.kind = Kind::kUsable, .size = Figure()});
         break;
       default:
         ReadMark(tag);
@@ -198,14 +208,11 @@ class RecordingReader {
   }
 
   struct FailureReader {
-    // Sums of thousands of these must not overflow.
-    static constexpr uint64_t kLargest = uint64_t{1} << 50;
-
     void Field(int& number) const { number = reader.SmallNumber(); }
     void Field(bool& flag) const { flag = reader.Flag(); }
-    void Field(Bytes& size) const { size = Bytes::FromSize(std::min(reader.Number(), kLargest)); }
+    void Field(Bytes& size) const { size = reader.Figure(); }
     void Field(std::chrono::milliseconds& time) const {
-      time = std::chrono::milliseconds(reader.Number(kLargest));
+      time = std::chrono::milliseconds(reader.Number(kLargestFigure));
     }
     void Field(Neighbours& neighbours) const {
       neighbours =
@@ -238,10 +245,26 @@ class RecordingReader {
     if (sites_ != nullptr && site != kUnknownSite) sites_->AddModule(site, name);
   }
 
+  void Charge(size_t size) {
+    tables_ += Bytes::FromSize(size);
+    if (tables_ <= kLargestTables) return;
+    throw BadTrace(absl::StrCat("the trace's stacks need more than ", Format(kLargestTables),
+                                " of memory (at byte ", record_offset_, ")"));
+  }
+
+  void ReadFrame() {
+    const FrameRecord frame{Number(texts_.size() - 1), Number(texts_.size() - 1),
+                            static_cast<int>(Number(UINT32_MAX)), Flag()};
+    Charge(sizeof(Frame) + texts_[frame.file].size() + texts_[frame.function].size());
+    frames_.push_back(frame);
+  }
+
   void ReadSite() {
+    Charge(sizeof(SiteId));
     std::vector<Frame> stack;
     for (uint64_t depth = Number(kDeepestStack); depth > 0; --depth) {
       const FrameRecord& frame = frames_[Number(frames_.size() - 1)];
+      Charge(sizeof(void*));
       if (sites_ == nullptr) continue;
       stack.push_back({texts_[frame.file], texts_[frame.function], frame.line, frame.own_code});
     }
@@ -281,6 +304,7 @@ class RecordingReader {
   SiteTable* const sites_;
   size_t record_offset_ = 0;
   int64_t events_ = 0;
+  Bytes tables_;
 
   // Number 0 of each is the empty one.
   std::vector<std::string> texts_ = {""};

@@ -6,6 +6,12 @@
 
 namespace gpumem::trace {
 
+// A later gpumem wrote it.
+class NewerTrace : public BadTrace {
+ public:
+  using BadTrace::BadTrace;
+};
+
 // Reads what a Recorder wrote, as far as its last whole record. `input` starts with kMagic, and
 // `sites` may be null. Throws BadTrace.
 Description ReadRecording(Input& input, EventSink sink, SiteTable* sites);

@@ -1,4 +1,4 @@
-target_sources(gpumem_cli PRIVATE answer.cc cards.cc evidence.cc fit.cc folders.cc janitor.cc
+target_sources(gpumem_commands PRIVATE answer.cc cards.cc evidence.cc fit.cc folders.cc janitor.cc
   job_environment.cc landlock.cc mirror.cc namespaces.cc protection.cc spin_watch.cc)
 
 # Preloaded into the job, after the simulator's stand-ins.

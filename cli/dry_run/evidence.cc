@@ -1,68 +1,60 @@
 #include "cli/dry_run/evidence.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "absl/strings/str_cat.h"
 #include "base/text.h"
-#include "diagnosis/site_text.h"
+#include "cli/report/fields.h"
 
 namespace gpumem::cli {
 namespace {
 
-using Event = nlohmann::json;
+using report::Fields;
 
-Bytes BytesAt(const Event& event, const char* name) { return Bytes(event.at(name).get<int64_t>()); }
-
-Phase PhaseNamed(std::string_view name) {
-  for (const Phase phase :
-       {Phase::kSetUp, Phase::kForward, Phase::kBackward, Phase::kOptimizer, Phase::kEvaluation}) {
-    if (name == PhaseName(phase)) return phase;
+void TakeSummary(const Fields& event, ProcessEvidence& process) {
+  ProcessEvidence::Peak peak = {event.Size("peak_live_bytes"), event.Size("peak_held_bytes")};
+  const Fields phases = event.Object("phases");
+  for (const std::string_view name : phases.Names()) {
+    peak.phases[report::ReadPhase(name)] = phases.Size(name);
   }
-  return Phase::kUnknown;
-}
-
-void TakeSummary(const Event& event, ProcessEvidence& process) {
-  ProcessEvidence::Peak peak = {BytesAt(event, "peak_live_bytes"),
-                                BytesAt(event, "peak_held_bytes")};
-  for (const auto& phase : event.at("phases").items()) {
-    peak.phases[PhaseNamed(phase.key())] = Bytes(phase.value().get<int64_t>());
+  for (const Fields& site : event.List("sites")) {
+    if (!site.Has("file")) continue;
+    peak.sites.push_back({{.line = report::ReadFrame(site),
+                           .module = std::string(site.TextOrEmpty("module")),
+                           .phase = report::ReadPhase(site.TextOrEmpty("phase"))},
+                          site.Size("bytes")});
   }
-  for (const Event& site : event.at("sites")) {
-    if (site.at("file").is_null()) continue;
-    const Frame line = {
-        .file = site.at("file"), .function = site.at("function"), .line = site.at("line")};
-    peak.sites.push_back({{.line = line,
-                           .module = site.value("module", ""),
-                           .phase = PhaseNamed(site.value("phase", ""))},
-                          BytesAt(site, "bytes")});
-  }
-  process.peaks[event.at("device")] = std::move(peak);
-  process.steps = event.at("steps");
-  process.failures = event.at("failures");
-  process.stopped = event.at("stopped");
+  process.peaks[event.Integer("device")] = std::move(peak);
+  process.steps = event.Count("steps");
+  process.failures = event.Count("failures");
+  process.stopped = event.Flag("stopped");
   process.summarized = true;
 }
 
-void TakeEvent(const std::string& kind, const Event& event, ProcessEvidence& process) {
+void TakeLeak(const Fields& event, ProcessEvidence& process) {
+  const Frame frame = event.Has("file") ? report::ReadFrame(event) : Frame();
+  const std::pair line(event.Integer("device"), absl::StrCat(frame.file, ":", frame.line));
+  if (event.Text("state") == "growing") process.growing[line] = event.Size("bytes_per_step");
+  if (event.Text("state") == "cleared") process.growing.erase(line);
+}
+
+void TakeEvent(std::string_view kind, const Fields& event, ProcessEvidence& process) {
   if (kind == "start") {
-    process.observed = event.at("mode") == "observe";
+    process.observed = event.Text("mode") == "observe";
   } else if (kind == "step") {
-    process.steps = event.at("step");
-    Bytes& live = process.peaks[event.at("device")].live;
-    live = std::max(live, BytesAt(event, "peak_live_bytes"));
+    process.steps = event.Count("step");
+    Bytes& live = process.peaks[event.Integer("device")].live;
+    live = std::max(live, event.Size("peak_live_bytes"));
   } else if (kind == "leak") {
-    const std::pair<int, std::string> line(event.at("device"),
-                                           event.at("file").dump() + event.at("line").dump());
-    if (event.at("state") == "growing") process.growing[line] = BytesAt(event, "bytes_per_step");
-    if (event.at("state") == "cleared") process.growing.erase(line);
+    TakeLeak(event, process);
   } else if (kind == "forecast") {
-    process.forecast_shortfall = BytesAt(event, "needed_bytes") - BytesAt(event, "usable_bytes");
+    process.forecast_shortfall = event.Size("needed_bytes") - event.Size("usable_bytes");
   } else if (kind == "oom") {
     ++process.failures;
-    process.last_failure = {event.at("step"), event.at("device"),
-                            Printable(event.at("verdict").get<std::string>()),
-                            event.at("cause") == "limit", BytesAt(event, "shortfall_bytes")};
+    process.last_failure = {event.Count("step"), event.Integer("device"),
+                            Printable(event.Text("verdict")), event.Text("cause") == "limit",
+                            event.Size("shortfall_bytes")};
   } else if (kind == "summary") {
     TakeSummary(event, process);
   }
@@ -79,18 +71,16 @@ std::vector<ProcessEvidence> ReadProcesses(std::istream& report) {
   std::vector<ProcessEvidence> processes;
   std::map<int, size_t> latest;  // By id, which can be reused.
   for (std::string line; std::getline(report, line);) {
-    try {
-      const Event event = Event::parse(line);
-      const std::string kind = event.at("event");
-      const int pid = event.at("pid");
+    report::ParseEvent(line, [&](const Fields& event) {
+      const std::string_view kind = event.Text("event");
+      const int pid = event.Integer("pid");
       if (kind == "start" || !latest.contains(pid)) {
-        processes.push_back({event.at("run_id"), event.at("host"), pid, event.at("rank")});
+        processes.push_back({std::string(event.Text("run_id")), std::string(event.Text("host")),
+                             pid, event.Integer("rank")});
         latest[pid] = processes.size() - 1;
       }
       TakeEvent(kind, event, processes[latest[pid]]);
-    } catch (const Event::exception&) {
-      continue;
-    }
+    });
   }
   return processes;
 }

@@ -1,30 +1,16 @@
 #include "cli/report/event_reader.h"
 
-#include <array>
-
 #include "absl/strings/str_cat.h"
-#include "cli/report/fields.h"
 #include "diagnosis/site_text.h"
 
 namespace gpumem::cli::report {
 namespace {
 
 constexpr int64_t kKnownFormat = 1;
+// The largest come first. A sum of this many cannot overflow.
+constexpr size_t kMostParts = 256;
 
 int64_t TimeOf(const Fields& event) { return std::llround(event.Real("time") * 1000); }
-
-Frame ReadFrame(const Fields& frame) {
-  return {std::string(frame.Text("file")), std::string(frame.TextOrEmpty("function")),
-          frame.Has("line") ? frame.Integer("line") : 0};
-}
-
-Phase ReadPhase(std::string_view name) {
-  for (const Phase phase :
-       {Phase::kSetUp, Phase::kForward, Phase::kBackward, Phase::kOptimizer, Phase::kEvaluation}) {
-    if (PhaseName(phase) == name) return phase;
-  }
-  return Phase::kUnknown;
-}
 
 std::string NameOfNeighbour(const Fields& process) {
   const int pid = process.Integer("pid");
@@ -56,25 +42,8 @@ std::vector<FailureEvent::Row> ReadBreakdown(const Fields& event) {
 
 }  // namespace
 
-EventReader::Result EventReader::Read(std::string_view json) {
-  // A step fits in these, so it takes nothing from the heap.
-  using Pool = rapidjson::MemoryPoolAllocator<>;
-  alignas(8) std::array<char, 2048> values;
-  alignas(8) std::array<char, 4096> stack;
-  Pool value_pool(values.data(), values.size());
-  Pool stack_pool(stack.data(), stack.size());
-  rapidjson::GenericDocument<rapidjson::UTF8<>, Pool, Pool> document(&value_pool, stack.size() / 4,
-                                                                     &stack_pool);
-  // Iterative, so that no nesting overflows the stack.
-  if (document.Parse<rapidjson::kParseIterativeFlag>(json.data(), json.size()).HasParseError()) {
-    return Result::kNotJson;
-  }
-  try {
-    ReadEvent(Fields(document));
-    return Result::kEvent;
-  } catch (const BadEvent&) {
-    return Result::kOtherJson;
-  }
+Parsed EventReader::Read(std::string_view json) {
+  return ParseEvent(json, [&](const Fields& event) { ReadEvent(event); });
 }
 
 void EventReader::ReadEvent(const Fields& event) {
@@ -241,6 +210,7 @@ Site EventReader::ReadSite(const Fields& fields) {
 std::vector<Part> EventReader::ReadParts(const Fields& event) {
   std::vector<Part> parts;
   for (const Fields& share : event.List("sites")) {
+    if (parts.size() == kMostParts) break;
     Part& part = parts.emplace_back(Part{ReadSite(share), share.Size("bytes")});
     for (const Fields& caller : share.List("callers")) {
       part.callers.push_back({ReadFrame(caller), caller.Size("bytes")});

@@ -7,11 +7,10 @@
 #include <unordered_map>
 #include <vector>
 
+#include "cli/report/fields.h"
 #include "cli/report/process.h"
 
 namespace gpumem::cli::report {
-
-class Fields;
 
 // A report of a later gpumem's, which this one would misread.
 class NewerFormat : public std::runtime_error {
@@ -23,10 +22,8 @@ class NewerFormat : public std::runtime_error {
 // record for each process. Unknown events and fields are skipped.
 class EventReader {
  public:
-  enum class Result { kEvent, kOtherJson, kNotJson };
-
   // Nothing changes unless `json` is one whole event. Throws NewerFormat.
-  Result Read(std::string_view json);
+  Parsed Read(std::string_view json);
 
   // In the order in which they first appeared. The reader goes on using their addresses.
   std::deque<Process>& processes() { return processes_; }

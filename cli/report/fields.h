@@ -12,7 +12,9 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "base/units.h"
+#include "diagnosis/findings.h"
 
 namespace gpumem::cli::report {
 
@@ -48,7 +50,7 @@ class Fields {
   }
   int Integer(std::string_view name) const {
     const double number = Real(name);
-    if (std::abs(number) > INT32_MAX) throw BadEvent();
+    if (number < INT32_MIN || number > INT32_MAX) throw BadEvent();
     return static_cast<int>(number);
   }
   // A request can be absurd, so a size is never refused for being large.
@@ -100,5 +102,14 @@ class Fields {
 
   const rapidjson::Value* object_;
 };
+
+enum class Parsed { kEvent, kOtherJson, kNotJson };
+
+// Calls `read` if `json` is one object within the limits of docs/summary.md. It is kOtherJson if it
+// is beyond them, or `read` throws BadEvent.
+Parsed ParseEvent(std::string_view json, absl::FunctionRef<void(const Fields&)> read);
+
+Phase ReadPhase(std::string_view name);
+Frame ReadFrame(const Fields& frame);
 
 }  // namespace gpumem::cli::report

@@ -169,12 +169,15 @@ class InputReader {
   }
 
   void ReadLine(std::string_view line, int64_t number, Tally& tally) {
-    using Result = EventReader::Result;
     absl::ConsumePrefix(&line, "\xef\xbb\xbf");  // Files that were joined keep their marks.
     if (line.find_first_not_of(" \t") == std::string_view::npos) return;
     if (tally.unfinished_line > 0) tally.NoteDamage(std::exchange(tally.unfinished_line, 0));
+    if (line.size() > kLongestLine.size()) {
+      tally.NoteDamage(number);
+      return;
+    }
     // The parser would stop at a NUL, of which a crashed network file system leaves runs.
-    if (line.find('\0') == std::string_view::npos && events_.Read(line) == Result::kEvent) {
+    if (line.find('\0') == std::string_view::npos && events_.Read(line) == Parsed::kEvent) {
       ++tally.events;
       return;
     }
@@ -184,10 +187,10 @@ class InputReader {
       line.remove_prefix(piece.size());
       const bool is_beginning = piece.starts_with(kEventStart.substr(0, piece.size())) ||
                                 (piece.front() == '\0' && line.empty() && tally.events > 0);
-      const Result result = events_.Read(piece);
-      if (result == Result::kEvent) {
+      const Parsed result = events_.Read(piece);
+      if (result == Parsed::kEvent) {
         ++tally.events;
-      } else if (!is_beginning || result == Result::kOtherJson) {
+      } else if (!is_beginning || result == Parsed::kOtherJson) {
         tally.NoteDamage(number);
       } else if (line.empty()) {
         tally.unfinished_line = number;

@@ -210,8 +210,8 @@ std::string Advice(const OutOfMemory& failure, const SourceView& source) {
       return "That is more than a context needs. Look for a memory pool with a high release "
              "threshold, graphs that allocate, or a kernel with a large stack.";
     case Verdict::kLimit:
-      return absl::StrCat("The GPU has room. Raise ", card.limit->origin, " by at least ",
-                          Format(failure.shortfall), ", or use less.");
+      return absl::StrCat("The GPU has room. Raise ", Printable(card.limit->origin),
+                          " by at least ", Format(failure.shortfall), ", or use less.");
     case Verdict::kAddressLimit:
       return "The GPU has room, but its memory counts against that limit, as the host's does. Lift "
              "it (ulimit -v unlimited), or ask the cluster's administrator to.";
@@ -269,7 +269,8 @@ std::string Headline(const OutOfMemory& failure) {
       return absl::StrCat("the driver holds ", Format(parts.context),
                           " for this process, outside its blocks");
     case Verdict::kLimit:
-      return absl::StrCat(card.limit->origin, " allows only ", Format(card.limit->bytes));
+      return absl::StrCat(Printable(card.limit->origin), " allows only ",
+                          Format(card.limit->bytes));
     case Verdict::kAddressLimit:
       return absl::StrCat("ulimit -v leaves the process only ", Format(*card.spare_addresses),
                           " of addresses");

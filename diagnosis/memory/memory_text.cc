@@ -141,8 +141,8 @@ std::string DescribeOccupancy(const Occupancy& occupancy, const SourceView& sour
   const bool pieces = !card.in_arena;
   return absl::StrCat(
       "GPU ", occupancy.device, " has ", Format(card.total),
-      card.limit ? absl::StrCat(", of which ", card.limit->origin, " allows this process ",
-                                Format(card.limit->bytes))
+      card.limit ? absl::StrCat(", of which ", Printable(card.limit->origin),
+                                " allows this process ", Format(card.limit->bytes))
                  : "",
       ":", TensorRows(occupancy, source),
       row(parts.frees_in_flight, "freed, but waiting for another stream"),

@@ -49,7 +49,7 @@ absl::StatusOr<std::vector<ElfSymbol>> ParseElfSymbols(std::string_view image,
     std::vector<ElfSymbol> symbols;
     for (uint64_t j = 0; const auto symbol = RecordAt<Elf64_Sym>(table, j); ++j) {
       if (symbol->st_shndx == SHN_UNDEF || symbol->st_name >= names.size()) continue;
-      std::string_view name = names.substr(symbol->st_name);
+      std::string_view name = names.substr(symbol->st_name, kLongestElfName);
       name = name.substr(0, name.find('\0'));
       if (absl::StrContains(name, part)) {
         symbols.push_back({std::string(name), symbol->st_value, symbol->st_size});

@@ -9,6 +9,9 @@
 
 namespace gpumem::pytorch {
 
+// Longer names are cut, so that a table whose names never end is still read in linear time.
+inline constexpr size_t kLongestElfName = 4096;
+
 struct ElfSymbol {
   std::string name;
   uint64_t offset;  // From where the library is loaded.

@@ -38,9 +38,9 @@ TEST(Amount, ReadsTheFormsThatPeopleType) {
 
 TEST(Amount, NamesTheCauseOfARefusal) {
   const std::vector<std::pair<const char*, const char*>> cases = {
-      {"1", "ambiguous"}, {"20", "ambiguous"}, {"1.5", "needs a unit"},  {"101%", "whole"},
-      {"-1G", "number"},  {"", "number"},      {"1.2.3G", "number"},     {"20 parsecs", "unit"},
-      {"1,5G", "comma"},  {"1e9", "unit"},     {"99999999999T", "large"}};
+      {"1", "ambiguous"}, {"20", "ambiguous"}, {"1.5", "needs a unit"}, {"101%", "whole"},
+      {"-1G", "number"},  {"", "number"},      {"1.2.3G", "number"},    {"20 parsecs", "unit"},
+      {"1,5G", "comma"},  {"1e9", "unit"},     {"1001T", "large"}};
   for (const auto& [text, cause] : cases) {
     const std::string error = ErrorOf(Amount::Parse(text).status());
     EXPECT_THAT(error.substr(0, error.find(';')), HasSubstr(cause)) << text;

@@ -44,6 +44,7 @@ TEST_F(CsvTest, ReadsWhatSpreadsheetsAndWindowsSave) {
            "\"op\",\"id\",\"bytes\",\"stream\"\n\"alloc\",\"1\",\"1,234,567\",\"0\"\n"s,
            ",stream,bytes,note,id,op\n0,0,1234567.0,\"a \"\"b\"\",\nc\",1,alloc\n"s,
            "op;id;bytes;stream\nalloc;1;1\u00a0234\u00a0567,00;0\n"s,
+           "op;id;bytes;stream\nalloc;1;1\240234\240567;0\n"s,
            little_endian,
            big_endian,
        }) {
@@ -67,10 +68,18 @@ TEST_F(CsvTest, NamesTheBrokenLine) {
            {"alloc,2,99999999999999999999,0", "line 3: the size"},
            {"alloc,2,5.25E+08,0", "line 3: the size '5.25E+08' may have been rounded"},
            {"alloc,\"2,8,0\nstep,0,0,0", "line 3: a quotation mark is never closed"},
+           {"alloc,2,8,9.43529E+13", "line 3: the stream '9.43529E+13' may have been rounded"},
+           {"alloc,\"2" + std::string(200, '\n'), "line 3: a quotation mark is not closed within"},
+           {"alloc," + std::string(257, '7') + ",8,0", "...' is over 256 bytes"},
+           {"#" + std::string(100'000, 'x'), "line 3: the row is longer"},
            {std::string(100'000, 'x'), "line 3: the row is longer"},
        }) {
     EXPECT_TRUE(Has(ReadRows("alloc,1,8,0\n" + row + "\n").said, complaint));
   }
+}
+
+TEST_F(CsvTest, AFileWithoutLineEndsIsRefusedAtOnce) {
+  EXPECT_TRUE(Has(Read("/dev/zero").said, "not a trace"));
 }
 
 TEST_F(CsvTest, DoesNotGuess) {

@@ -114,6 +114,12 @@ TEST_F(RecorderTest, DamageAndOtherVersionsAreRefused) {
   EXPECT_TRUE(Has(Read(Save(header + "\x12\x12")).said, "data follows the last record"));
 }
 
+TEST_F(RecorderTest, ASmallFileThatStandsForHugeStacksIsRefused) {
+  std::string bytes = std::string(kMagic) + '\x01' + '\0' + "\x01\x80\x20" + std::string(4096, 'x');
+  for (int frame = 0; frame < 530'000; ++frame) bytes += "\x02\x01\x01\x01\x01";
+  EXPECT_TRUE(Has(Read(Save(bytes)).said, "stacks need more than 4 GiB"));
+}
+
 TEST_F(RecorderTest, StopsAtItsLimitWithOneWarning) {
   Fill(*Open(path, KiB(20)), 10'000);
   EXPECT_LE(Load(path).size(), KiB(20).size());

@@ -85,6 +85,10 @@ def test_a_run_that_continues_a_cut_line_is_whole(filler):
         lambda line: line.replace('"step":3', '"step":1e300'),
         lambda line: line.replace('"held_bytes":', '"held_bytes":-'),
         lambda line: "[" * 200_000,
+        lambda line: line.replace('"step":3', '"step":3,"new":' + "[" * 64 + "]" * 64),
+        lambda line: line.replace('"step":3', '"step":3' + ',"new":0' * 1024),
+        lambda line: line.replace('"step":3', '"step":0.0000000001e-2147483639'),
+        lambda line: line + " " * (33 << 20) + "x",
         lambda line: "\0" * 300 + line,
     ],
 )
@@ -93,6 +97,12 @@ def test_a_damaged_line_is_named_and_no_gate_passes_over_it(damage):
     Path("job").write_text("\n".join([*lines[:3], damage(lines[3]), *lines[4:]]))
     assert summary("job")["notes"] == ["job: skipped 1 unreadable line, from line 4"]
     assert "line 4" in report("job", "--fail-on", "oom", status=4).stderr
+
+
+def test_a_line_within_the_limits_is_read():
+    more = '"step":3,"deep":' + "[" * 63 + "]" * 63 + ',"new":0' * 1000
+    Path("job").write_text(text(healthy()).replace('"step":3', more))
+    assert summary("job") == summary(save(healthy()))
 
 
 def test_no_gate_passes_a_report_without_its_beginning():
