@@ -14,6 +14,6 @@ function(gpumem_unit_test name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 endfunction()
 
-foreach(folder base driver sharing allocator policies diagnosis trace shim simulator gpu)
+foreach(folder base driver sharing allocator policies diagnosis trace shim simulator gpu fuzz)
   add_subdirectory(${folder})
 endforeach()

@@ -1,0 +1,87 @@
+// A report, through `gpumem report` to its text and JSON, and through the gate and the dry run.
+
+#include <rapidjson/document.h>
+
+#include <sstream>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "cli/dry_run/evidence.h"
+#include "cli/gate.h"
+#include "cli/report/event_reader.h"
+#include "cli/report/inputs.h"
+#include "cli/report/overview.h"
+#include "tests/fuzz/support.h"
+#include "tests/fuzz/targets.h"
+
+namespace gpumem::fuzz {
+namespace {
+
+namespace report = cli::report;
+
+cli::Gate StrictestGate() { return *cli::Gate::Parse({"leak,oom,forecast", "90%"}); }
+
+void CheckDecision(const cli::Gate::Decision& decision) {
+  if (decision.status != 0) RequireOneLine(decision.reason);
+}
+
+std::string Show(const report::Run& run, bool with_json) {
+  const SourceView source{"/src", [](const Frame& frame) { return frame.function; }};
+  const report::Digest digest(run, source);
+  const report::Overview overview{
+      .digest = digest, .source = source, .decision = StrictestGate().Judge(digest.roster)};
+  CheckDecision(*overview.decision);
+  Require(overview.decision->status != 0 || ToneOf(digest.verdict().kind) != cli::Tone::kBad ||
+              digest.verdict().kind == report::Finding::Kind::kDoesNotFit,
+          "the gate passes no run with a bad verdict", digest.verdict().headline);
+  RequireOneLine(digest.verdict().headline);
+  std::string text = OverviewText(overview, cli::Terminal());
+  RequirePrintableLines(text);
+  if (with_json) {
+    const std::string json = OverviewJson(overview);
+    RequireOneLine(json);
+    Require(!rapidjson::Document().Parse(json.c_str()).HasParseError(), "--json is JSON", json);
+  }
+  return text;
+}
+
+// Empty if nothing can be said.
+std::string Summarise(std::string_view bytes, bool in_full) {
+  const MemoryFile file(bytes);
+  const absl::StatusOr<report::Inputs> inputs = report::ReadInputs(std::vector{file.path()});
+  if (!inputs.ok()) RequireOneLine(inputs.status().message());
+  if (!inputs.ok() || inputs->processes.empty()) return "";
+  for (const std::string& gap : inputs->gaps) RequireOneLine(gap);
+  const std::vector<report::Run> runs = SplitIntoRuns(inputs->processes, inputs->fits);
+  const report::Run all = Joined(runs);
+  Require(all.processes.size() == inputs->processes.size(), "each process is in one run");
+  if (in_full && runs.size() > 1) Show(runs.back(), /*with_json=*/false);
+  return Show(all, in_full);
+}
+
+void ReadAsALauncherDoes(const std::string& text) {
+  std::istringstream for_gate(text);
+  try {
+    CheckDecision(StrictestGate().Judge(for_gate));
+  } catch (const report::NewerFormat& refusal) {
+    RequireOneLine(refusal.what());
+  }
+  std::istringstream for_answer(text);
+  for (const cli::ProcessEvidence& process : cli::ReadProcesses(for_answer)) {
+    if (process.last_failure) RequirePrintableLines(process.last_failure->verdict);
+  }
+  std::istringstream notes(text);
+  for (const auto& [pid, python] : cli::ReadNotes(notes)) RequirePrintableLines(python.error);
+}
+
+}  // namespace
+
+void FuzzReports(std::string_view input) {
+  const std::string summary = Summarise(input, /*in_full=*/true);
+  ReadAsALauncherDoes(std::string(input));
+  if (!input.starts_with('{') || absl::StrContains(input, '\r')) return;
+  const std::string saved = "\xef\xbb\xbf" + absl::StrReplaceAll(input, {{"\n", "\r\n"}});
+  Require(Summarise(saved, /*in_full=*/false) == summary, "Windows' copy reads the same", summary);
+}
+
+}  // namespace gpumem::fuzz

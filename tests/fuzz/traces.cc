@@ -1,0 +1,113 @@
+// Recordings, CSV and snapshots, plain or gzipped; then the replay and its diagnosis.
+
+#include <map>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "base/read_file.h"
+#include "cli/replay_diagnosis.h"
+#include "cli/report/event_reader.h"
+#include "tests/fuzz/support.h"
+#include "tests/fuzz/targets.h"
+#include "trace/format.h"
+#include "trace/reader.h"
+
+namespace gpumem::fuzz {
+namespace {
+
+using Kind = trace::Event::Kind;
+
+struct Reading {
+  absl::StatusOr<trace::Description> description;
+  std::string rows;  // The allocations, frees and steps, as clean CSV.
+};
+
+Reading ReadChecked(std::string_view bytes) {
+  Reading reading;
+  std::map<trace::BlockId, int> devices;
+  const auto check = [&](const trace::Event& event) {
+    Require(event.device >= 0 && event.device < trace::kDeviceLimit && event.size >= Bytes(),
+            "devices and sizes are in range");
+    if (event.kind == Kind::kAllocate) {
+      Require(devices.emplace(event.block, event.device).second, "a block is allocated once");
+      absl::StrAppend(&reading.rows, "alloc,", event.block, ",", event.size.count(), ",",
+                      event.stream, "\n");
+    } else if (event.kind == Kind::kFree || event.kind == Kind::kRetire ||
+               event.kind == Kind::kRecordStream) {
+      Require(devices.contains(event.block) && devices[event.block] == event.device,
+              "an event names a block that exists on its device");
+    }
+    if (event.kind == Kind::kFree) {
+      devices.erase(event.block);
+      absl::StrAppend(&reading.rows, "free,", event.block, ",,\n");
+    }
+    if (event.kind == Kind::kSteps) reading.rows += "step,,,\n";
+  };
+  reading.description = trace::ReadTrace(MemoryFile(bytes).path(), check);
+  return reading;
+}
+
+void CheckCsv(std::string_view input, const Reading& reading) {
+  const Reading clean = ReadChecked("op,id,bytes,stream\n" + reading.rows);
+  Require(clean.description.ok() && clean.rows == reading.rows, "clean CSV reads back as it is");
+  if (!std::ranges::all_of(input, absl::ascii_isascii) || absl::StrContains(input, '\r')) return;
+  std::string utf16 = "\xff\xfe";
+  for (const char letter : absl::StrReplaceAll(input, {{"\n", "\r\n"}})) utf16 += {letter, '\0'};
+  const Reading saved = ReadChecked(utf16);
+  Require(saved.description.ok() && saved.rows == reading.rows, "Windows' CSV reads the same");
+}
+
+void CheckCut(std::string_view input, const Reading& whole) {
+  const Reading cut = ReadChecked(input.substr(0, (trace::kMagic.size() + input.size()) / 2));
+  Require(cut.description.ok() && cut.description->stops_early && whole.rows.starts_with(cut.rows),
+          "a recording that is cut off reads up to the cut, and says so");
+}
+
+void CheckReplay(std::string_view input) {
+  // Small, so that a replay is quick and requests fail.
+  constexpr Bytes kCard = MiB(512);
+  const MemoryFile report("");
+  const MemoryFile log("");
+  const Settings settings{.log_path = log.path(), .report_path = report.path()};
+  // With a capacity, diagnosis skips the recorded failures.
+  const auto diagnosis = std::make_unique<cli::ReplayDiagnosis>(
+      settings, input.size() % 4 == 0 ? std::optional(kCard) : std::nullopt);
+  const absl::StatusOr<trace::Replay> replay =
+      trace::ReplayTrace(MemoryFile(input).path(), kCard, diagnosis.get());
+  if (!replay.ok()) {
+    RequireOneLine(replay.status().message());
+    Require(!absl::IsInternal(replay.status()), "the arena serves any trace",
+            replay.status().message());
+    return;
+  }
+  diagnosis->Finish(*replay);
+  for (const trace::DeviceReplay& device : replay->devices) {
+    Require(device.peak_held <= kCard && (!device.fits || device.peak_live <= device.peak_held),
+            "the arena holds what is live, and no more than the card has");
+  }
+  RequirePrintableLines(ReadFile(log.path(), GiB(1)));
+  cli::report::EventReader reader;
+  const std::string events = ReadFile(report.path(), GiB(1));
+  for (const std::string_view line : absl::StrSplit(events, '\n', absl::SkipEmpty())) {
+    Require(reader.Read(line) == cli::report::Parsed::kEvent,
+            "gpumem reads each event that it writes", line);
+  }
+}
+
+}  // namespace
+
+void FuzzTraces(std::string_view input) {
+  const Reading reading = ReadChecked(input);
+  if (!reading.description.ok()) {
+    RequireOneLine(reading.description.status().message());
+    return;
+  }
+  for (const std::string& note : reading.description->notes) RequireOneLine(note);
+  if (reading.description->format == "csv") CheckCsv(input, reading);
+  if (input.starts_with(trace::kMagic)) CheckCut(input, reading);
+  CheckReplay(input);
+}
+
+}  // namespace gpumem::fuzz
