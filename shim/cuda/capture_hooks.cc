@@ -36,6 +36,15 @@ CUresult WaitForEvent(CUstream stream, Forward real) {
 
 }  // namespace
 
+CUresult StreamBeginCaptureV1(CUstream stream) {
+  return BeginCapture(stream, [&] { return Cuda().StreamBeginCaptureV1(stream); });
+}
+
+CUresult StreamBeginCaptureV1PerThread(CUstream stream) {
+  return BeginCapture(PerThread(stream),
+                      [&] { return Cuda().StreamBeginCaptureV1PerThread(stream); });
+}
+
 CUresult StreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   return BeginCapture(stream, [&] { return Cuda().StreamBeginCapture(stream, mode); });
 }

@@ -105,6 +105,18 @@
     (CUcontext*, void*, int, unsigned, CUdevice))                                                   \
   X(CtxCreate, "cuCtxCreate_v4", "cuCtxCreate", 12050, kNone,                                       \
     (CUcontext*, void*, unsigned, CUdevice))                                                        \
+  X(GreenCtxCreate, "cuGreenCtxCreate", "cuGreenCtxCreate", 12040, kNone,                           \
+    (CUgreenCtx*, CUdevResourceDesc, CUdevice, unsigned))                                           \
+  X(LibraryLoadData, "cuLibraryLoadData", "cuLibraryLoadData", 12000, kNone,                        \
+    (CUlibrary*, const void*, CUjit_option*, void**, unsigned, CUlibraryOption*, void**, unsigned)) \
+  X(LibraryLoadFromFile, "cuLibraryLoadFromFile", "cuLibraryLoadFromFile", 12000, kNone,            \
+    (CUlibrary*, const char*, CUjit_option*, void**, unsigned, CUlibraryOption*, void**, unsigned)) \
+  X(LibraryGetModule, "cuLibraryGetModule", "cuLibraryGetModule", 12000, kNone,                     \
+    (CUmodule*, CUlibrary))                                                                         \
+  X(KernelGetFunction, "cuKernelGetFunction", "cuKernelGetFunction", 12000, kNone,                  \
+    (CUfunction*, CUkernel))                                                                        \
+  X(ModuleGetFunction, "cuModuleGetFunction", "cuModuleGetFunction", 2000, kNone,                   \
+    (CUfunction*, CUmodule, const char*))                                                           \
   X(ModuleLoad, "cuModuleLoad", "cuModuleLoad", 2000, kNone, (CUmodule*, const char*))              \
   X(ModuleLoadData, "cuModuleLoadData", "cuModuleLoadData", 2000, kNone, (CUmodule*, const void*))  \
   X(ModuleLoadDataEx, "cuModuleLoadDataEx", "cuModuleLoadDataEx", 2010, kNone,                      \
@@ -130,6 +142,8 @@
   X(MipmappedArrayCreate, "cuMipmappedArrayCreate", "cuMipmappedArrayCreate", 5000, kNone,          \
     (CUmipmappedArray*, const CUDA_ARRAY3D_DESCRIPTOR*, unsigned))                                  \
   X(CtxSetLimit, "cuCtxSetLimit", "cuCtxSetLimit", 3010, kNone, (CUlimit, size_t))                  \
+  X(CtxDetach, "cuCtxDetach", "cuCtxDetach", 2000, kNone, (CUcontext))                              \
+  X(CtxDestroyV1, "cuCtxDestroy", "cuCtxDestroy", 2000, kNone, (CUcontext))                         \
   X(CtxDestroy, "cuCtxDestroy_v2", "cuCtxDestroy", 4000, kNone, (CUcontext))                        \
   X(GreenCtxDestroy, "cuGreenCtxDestroy", "cuGreenCtxDestroy", 12040, kNone, (CUgreenCtx))          \
   X(DevicePrimaryCtxReleaseV1, "cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxRelease", 7000,      \
@@ -140,9 +154,12 @@
     (CUdevice))                                                                                     \
   X(DevicePrimaryCtxReset, "cuDevicePrimaryCtxReset_v2", "cuDevicePrimaryCtxReset", 11000, kNone,   \
     (CUdevice))                                                                                     \
+  X(StreamDestroyV1, "cuStreamDestroy", "cuStreamDestroy", 2000, kNone, (CUstream))                 \
   X(StreamDestroy, "cuStreamDestroy_v2", "cuStreamDestroy", 4000, kNone, (CUstream))                \
   GPUMEM_HOOK_PAIR(X, StreamWaitEvent, "cuStreamWaitEvent", "_ptsz", "cuStreamWaitEvent", 3020,     \
     7000, (CUstream, CUevent, unsigned))                                                            \
+  GPUMEM_HOOK_PAIR(X, StreamBeginCaptureV1, "cuStreamBeginCapture", "_ptsz",                        \
+    "cuStreamBeginCapture", 10000, 10000, (CUstream))                                               \
   X(StreamBeginCapture, "cuStreamBeginCapture_v2", "cuStreamBeginCapture", 10010, kLegacy,          \
     (CUstream, CUstreamCaptureMode))                                                                \
   X(StreamBeginCapturePerThread, "cuStreamBeginCapture_v2_ptsz", "cuStreamBeginCapture", 10010,     \

@@ -41,6 +41,30 @@ CUresult EndPrimary(CUresult (*real)(CUdevice), CUdevice device, bool resets) {
                    });
 }
 
+CUresult EndContext(CUresult (*real)(CUcontext), CUcontext handle,
+                    absl::FunctionRef<bool()> is_gone) {
+  return Intercept([&] { return real(handle); },
+                   [&](Runtime& runtime, Forward forward) {
+                     return MaybeDestroy(runtime, runtime.contexts().Find(handle), forward,
+                                         is_gone);
+                   });
+}
+
+CUresult EndStream(CUresult (*real)(CUstream), CUstream stream) {
+  return Intercept([&] { return real(stream); },
+                   [&](Runtime& runtime, Forward forward) {
+                     const auto context = runtime.contexts().OfStream(stream);
+                     // Before, so that no cache outlives the handle; after, for one filled
+                     // meanwhile.
+                     runtime.contexts().NoteStreamDestroyed();
+                     const CUresult result = forward();
+                     runtime.contexts().NoteStreamDestroyed();
+                     if (context.ok() && result == CUDA_SUCCESS)
+                       runtime.captures().NoteDestroyed(*context, stream);
+                     return result;
+                   });
+}
+
 }  // namespace
 
 CUresult Init(unsigned flags) {
@@ -52,27 +76,33 @@ CUresult Init(unsigned flags) {
 }
 
 CUresult CtxDestroy(CUcontext handle) {
-  return Intercept([&] { return Cuda().CtxDestroy(handle); },
-                   [&](Runtime& runtime, Forward forward) {
-                     return MaybeDestroy(runtime, runtime.contexts().Find(handle), forward,
-                                         [] { return true; });
-                   });
+  return EndContext(Cuda().CtxDestroy, handle, [] { return true; });
+}
+CUresult CtxDestroyV1(CUcontext handle) {
+  return EndContext(Cuda().CtxDestroyV1, handle, [] { return true; });
 }
 
-// A green context's blocks belong to the primary context, and outlive it.
+// The context is current until its last user detaches, which destroys it. PyCUDA ends its own so.
+CUresult CtxDetach(CUcontext handle) {
+  return EndContext(Cuda().CtxDetach, handle, [&] {
+    CUcontext current = nullptr;
+    CUdevice device = 0;
+    Cuda().CtxGetCurrent(&current);
+    return current != handle || Cuda().CtxGetDevice(&device) != CUDA_SUCCESS;
+  });
+}
+
+// It ends its streams' captures, and releases the primary context.
 CUresult GreenCtxDestroy(CUgreenCtx green) {
   const auto real = [&] { return Cuda().GreenCtxDestroy(green); };
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
     CUcontext handle = nullptr;
     Cuda().CtxFromGreenCtx(&handle, green);
-    const std::shared_ptr<CudaContext> context = runtime.contexts().Find(handle);
-    if (context == nullptr) return forward();
-    CUresult result = CUDA_SUCCESS;
-    const bool destroyed = runtime.contexts().MaybeDestroy(*context, [&] {
-      result = forward();
-      return result == CUDA_SUCCESS;
-    });
-    if (destroyed) runtime.captures().NoteDestroyed(*context);
+    const auto primary = runtime.contexts().Of(handle);
+    if (!primary.ok()) return forward();
+    const CUresult result = MaybeDestroy(runtime, *primary, forward,
+                                         [&] { return !IsPrimaryActive((*primary)->device()); });
+    if (result == CUDA_SUCCESS) runtime.captures().NoteGreenDestroyed(handle);
     return result;
   });
 }
@@ -90,17 +120,7 @@ CUresult DevicePrimaryCtxResetV1(CUdevice device) {
   return EndPrimary(Cuda().DevicePrimaryCtxResetV1, device, /*resets=*/true);
 }
 
-CUresult StreamDestroy(CUstream stream) {
-  const auto real = [&] { return Cuda().StreamDestroy(stream); };
-  return Intercept(real, [&](Runtime& runtime, Forward forward) {
-    const auto context = runtime.contexts().OfStream(stream);
-    // Before, so that no cache outlives the handle; after, for one filled meanwhile.
-    runtime.contexts().NoteStreamDestroyed();
-    const CUresult result = forward();
-    runtime.contexts().NoteStreamDestroyed();
-    if (context.ok() && result == CUDA_SUCCESS) runtime.captures().NoteDestroyed(*context, stream);
-    return result;
-  });
-}
+CUresult StreamDestroy(CUstream stream) { return EndStream(Cuda().StreamDestroy, stream); }
+CUresult StreamDestroyV1(CUstream stream) { return EndStream(Cuda().StreamDestroyV1, stream); }
 
 }  // namespace gpumem::hooks

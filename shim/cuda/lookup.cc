@@ -41,12 +41,13 @@ constexpr std::array kHooks = {GPUMEM_CUDA_HOOKS(GPUMEM_DESCRIBE)};
 void Substitute(const char* name, void** function, int version, cuuint64_t flags) {
   if (*function == nullptr || IsSwitchedOff()) return;
   const bool per_thread = (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) != 0;
-  const DefaultStream unwanted = per_thread ? DefaultStream::kLegacy : DefaultStream::kPerThread;
   void* const real = *function;
   for (const Hook& hook : kHooks) {  // A name's later versions come later, and win.
-    if (hook.name != name || hook.version > version || hook.stream == unwanted) continue;
+    // A request for a twin that is newer than `version` may be answered with either of the pair.
+    const bool is_twin = hook.stream == DefaultStream::kPerThread;
+    if (hook.name != name || (is_twin ? !per_thread : hook.version > version)) continue;
     void* same_abi = nullptr;
-    Cuda().GetProcAddressV1(name, &same_abi, hook.version, flags);
+    Cuda().GetProcAddressV1(name, &same_abi, hook.version, is_twin ? flags : 0);
     if (same_abi == real) *function = hook.address();
   }
 }

@@ -14,6 +14,9 @@ namespace {
 
 using Forward = DriverBlocks::Forward;
 
+// A pitch must suit cuMemcpy2D, whose limit is an int. Only the driver can judge a wider row.
+constexpr size_t kWidestPitch = INT32_MAX;
+
 CUresult AllocateOnStream(CUdeviceptr* address, size_t size, CUmemoryPool pool, CUstream stream,
                           Forward real) {
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
@@ -55,7 +58,8 @@ CUresult MemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, size_t
     const size_t row = RoundUp(Bytes::FromSize(width), Arena::kAlignment).size();
     size_t size = 0;
     const bool valid_element = element_size == 4 || element_size == 8 || element_size == 16;
-    if (pitch == nullptr || !valid_element || __builtin_mul_overflow(row, height, &size)) {
+    if (pitch == nullptr || !valid_element || row > kWidestPitch ||
+        __builtin_mul_overflow(row, height, &size)) {
       return forward();
     }
     bool forwarded = false;

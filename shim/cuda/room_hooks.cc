@@ -52,6 +52,42 @@ CUresult CtxCreate(CUcontext* context, void* parameters, unsigned flags, CUdevic
   return OpenContext(device, [&] { return Cuda().CtxCreate(context, parameters, flags, device); });
 }
 
+// It retains the primary context, and so may open it.
+CUresult GreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc resources, CUdevice device,
+                        unsigned flags) {
+  return OpenContext(device,
+                     [&] { return Cuda().GreenCtxCreate(green, resources, device, flags); });
+}
+
+CUresult LibraryLoadData(CUlibrary* library, const void* image, CUjit_option* jit_options,
+                         void** jit_values, unsigned jit_count, CUlibraryOption* options,
+                         void** values, unsigned count) {
+  return WithRoom([&] {
+    return Cuda().LibraryLoadData(library, image, jit_options, jit_values, jit_count, options,
+                                  values, count);
+  });
+}
+
+CUresult LibraryLoadFromFile(CUlibrary* library, const char* path, CUjit_option* jit_options,
+                             void** jit_values, unsigned jit_count, CUlibraryOption* options,
+                             void** values, unsigned count) {
+  return WithRoom([&] {
+    return Cuda().LibraryLoadFromFile(library, path, jit_options, jit_values, jit_count, options,
+                                      values, count);
+  });
+}
+
+// With lazy loading, the default, code reaches a context only at these three or at its launch.
+CUresult LibraryGetModule(CUmodule* module, CUlibrary library) {
+  return WithRoom([&] { return Cuda().LibraryGetModule(module, library); });
+}
+CUresult KernelGetFunction(CUfunction* function, CUkernel kernel) {
+  return WithRoom([&] { return Cuda().KernelGetFunction(function, kernel); });
+}
+CUresult ModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  return WithRoom([&] { return Cuda().ModuleGetFunction(function, module, name); });
+}
+
 CUresult ModuleLoad(CUmodule* module, const char* path) {
   return WithRoom([&] { return Cuda().ModuleLoad(module, path); });
 }

@@ -225,6 +225,8 @@ def calls_on_a_full_card():
     seen = {}
     for name, *arguments in [
         ("cuModuleLoadData", byref(c_uint64()), b"image"),
+        ("cuLibraryLoadData", byref(c_uint64()), b"image", None, None, 0, None, None, 0),
+        ("cuKernelGetFunction", byref(c_uint64()), 0),
         ("cuGraphLaunch", 0, 0),
         ("cuCtxSetLimit", 0, 0),
     ]:

@@ -114,7 +114,16 @@ def test_a_new_context_gets_idle_memory():
     assert run("context_beside_idle_memory", flags=["--context-overhead", "512MiB"]).result == 0
 
 
-@pytest.mark.parametrize("call", ["cuModuleLoadData", "cuGraphLaunch", "cuCtxSetLimit"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "cuModuleLoadData",
+        "cuLibraryLoadData",
+        "cuKernelGetFunction",
+        "cuGraphLaunch",
+        "cuCtxSetLimit",
+    ],
+)
 def test_a_call_that_needs_memory_fails_only_once_idle_memory_has_gone(call):
     job = run("calls_on_a_full_card", f"GPUSIM_FAIL={call}:2")
     assert job.result[call] == [OUT_OF_MEMORY, 0]

@@ -233,6 +233,9 @@ TEST_F(Allocation, APitchedCopySkipsThePadding) {
                               .Height = 2};
   ASSERT_OK(cuMemcpy2D(&copy));
   EXPECT_EQ(Read(address + pitch, kWidth), Bytes(rows.begin() + kWidth, rows.end()));
+  CUDA_MEMCPY2D past_the_row = copy;
+  past_the_row.dstXInBytes = pitch - kWidth + 1;
+  EXPECT_FAILS(cuMemcpy2D(&past_the_row));
   EXPECT_EQ(cuMemAllocPitch(&address, &pitch, kWidth, 2, 3), CUDA_ERROR_INVALID_VALUE);
 }
 
@@ -252,6 +255,21 @@ TEST_F(Allocation, IsDescribedFromAnyAddressInsideIt) {
   CUcontext owner = nullptr;
   ASSERT_OK(cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, address + kBlock));
   EXPECT_EQ(owner, context);
+}
+
+TEST_F(Allocation, HasADevicePointerOnlyForAContextThatReachesIt) {
+  if (const char* reason = WhyNoPeer()) GTEST_SKIP() << reason;
+  CUdeviceptr address = Allocate();
+  const auto ask = [&] {
+    return cuPointerGetAttribute(&address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
+  };
+  std::thread([&] { EXPECT_EQ(ask(), CUDA_ERROR_INVALID_CONTEXT); }).join();
+  EXPECT_EQ(cuCtxEnablePeerAccess(context, 0), CUDA_ERROR_INVALID_CONTEXT);
+  ASSERT_OK(cuCtxPushCurrent(NewContext(1)));
+  EXPECT_EQ(ask(), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_OK(cuCtxEnablePeerAccess(context, 0));
+  EXPECT_OK(ask());
+  ASSERT_OK(cuCtxPopCurrent(nullptr));
 }
 
 TEST_F(Allocation, BufferIdsAreNeverReused) {

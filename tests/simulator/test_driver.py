@@ -8,7 +8,7 @@ from support import jobs
 from support.jobs import GIB, MIB
 
 INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, NO_DEVICE = 1, 2, 3, 100
-NOT_READY, NOT_SUPPORTED, CAPTURE_UNSUPPORTED = 600, 801, 900
+INVALID_HANDLE, NOT_READY, NOT_SUPPORTED, CAPTURE_UNSUPPORTED = 400, 600, 801, 900
 OFF = {"GPUMEM_MODE": "off"}
 
 
@@ -159,6 +159,33 @@ def test_a_scalar_that_a_kernel_would_have_computed_reads_as_zero_and_data_survi
         finish([before, read(batch, 4), read(batch, 16), read(scalar, 4)])
         """)
     assert job.result == [[7] * 4, [0] * 4, [7] * 16, [9] * 4]
+
+
+def test_a_computed_scalar_is_still_zero_after_a_copy_on_the_device():
+    """GradScaler would otherwise find stale infinities, and skip its updates."""
+    job = simulate("""
+        start()
+        stale, copy = allocate(), allocate()
+        call("cuMemcpyHtoD_v2", stale, bytes([7] * 16), 16)
+        launch()
+        call("cuMemcpyDtoD_v2", copy, stale, 4)
+        launch()
+        finish(read(copy, 4))
+        """)
+    assert job.result == [0] * 4
+
+
+def test_a_library_has_one_module_in_a_context_and_kernels_that_launch():
+    job = simulate("""
+        start()
+        code = make("cuLibraryLoadData", b"image", None, None, 0, None, None, 0)
+        modules = {make("cuLibraryGetModule", code) for _ in range(2)}
+        function = make("cuKernelGetFunction", make("cuLibraryGetKernel", code, b"kernel"))
+        call("cuLaunchKernel", function, 1, 1, 1, 1, 1, 1, 0, 0, None, None)
+        call("cuLibraryUnload", code)
+        finish([result("cuModuleUnload", module) for module in modules])
+        """)
+    assert job.result == [INVALID_HANDLE]
 
 
 def test_strict_work_waits_until_the_third_query_and_other_streams_stay_pending():

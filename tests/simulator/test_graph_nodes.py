@@ -38,6 +38,26 @@ def test_an_executable_keeps_its_own_copy_of_each_node_which_can_be_changed():
     assert job.result == [[2, 3, 1], [INVALID_VALUE, INVALID_VALUE]]
 
 
+def test_the_roots_of_a_capture_are_the_first_nodes_of_its_branches():
+    """XLA asks for them whenever it traces a library's call."""
+    job = simulate("""
+        start()
+        origin, branch, graph = new_stream(), new_stream(), c_uint64()
+        call("cuStreamBeginCapture_v2", origin, 2)
+        wait(branch, origin)
+        for stream in (origin, origin, branch):
+            launch(stream)
+        wait(origin, branch)
+        launch(origin)
+        call("cuStreamEndCapture", origin, byref(graph))
+        nodes, roots = (c_uint64 * 4)(), (c_uint64 * 4)()
+        call("cuGraphGetNodes", graph, nodes, byref(c_uint64(4)))
+        call("cuGraphGetRootNodes", graph, roots, byref(c_uint64(4)))
+        finish([root and list(nodes).index(root) + 1 for root in roots])
+        """)
+    assert job.result == [1, 3, 0, 0]
+
+
 def test_a_host_function_runs_though_the_program_makes_no_further_call():
     job = simulate(
         """
