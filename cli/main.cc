@@ -280,7 +280,10 @@ int Main(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return gpumem::cli::Main(argc, argv);
+    const int status = gpumem::cli::Main(argc, argv);
+    if (status != 0 || (std::fflush(stdout) == 0 && std::ferror(stdout) == 0)) return status;
+    gpumem::cli::Tell("cannot write to standard output");
+    return gpumem::cli::kBadUsage;
   } catch (const std::exception& error) {
     gpumem::cli::Tell(error.what());
     return gpumem::cli::kBadUsage;

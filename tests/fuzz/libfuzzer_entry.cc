@@ -1,11 +1,10 @@
 // Joins libFuzzer to the target that FUZZ_TARGET names, and adds the flag --cpu-seconds=N, since
 // libFuzzer's own limit counts the time spent waiting for a core.
 
-#include <sys/time.h>
-
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
+#include <ctime>
 #include <span>
 #include <string_view>
 
@@ -15,12 +14,14 @@
 
 extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   for (std::string_view flag : std::span(*argv, *argc)) {
-    itimerval limit{};
+    itimerspec limit{};
     if (absl::ConsumePrefix(&flag, "--cpu-seconds=") &&
         absl::SimpleAtoi(flag, &limit.it_value.tv_sec)) {
       // libFuzzer takes SIGUSR1 as a request to finish.
-      std::signal(SIGPROF, [](int) { std::raise(SIGUSR1); });
-      setitimer(ITIMER_PROF, &limit, nullptr);
+      sigevent finish{.sigev_signo = SIGUSR1, .sigev_notify = SIGEV_SIGNAL};
+      timer_t timer{};
+      timer_create(CLOCK_PROCESS_CPUTIME_ID, &finish, &timer);
+      timer_settime(timer, 0, &limit, nullptr);
     }
   }
   return 0;

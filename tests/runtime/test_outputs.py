@@ -39,11 +39,11 @@ JOB = """
 ALL = {"GPUMEM_LOG": "out/log", "GPUMEM_REPORT": "out/report", "GPUMEM_TRACE": "out/trace"}
 
 
-def train(script, settings, **options):
+def train(script, settings, prefix=(), **options):
     """With memory reserved, since `ulimit -f` holds for the simulator's pages too."""
     variables = [f"{name}={value}" for name, value in settings.items()]
     command = ["env", "GPUMEM_POLICY=reserve:256MiB", *variables, *jobs.python(JOB), script]
-    job = jobs.simulate(command, **options)
+    job = jobs.simulate([*prefix, *command], **options)
     assert options.get("status") or job.stdout == "finished\n"
     return job
 
@@ -80,10 +80,10 @@ steps(11)
 
 def test_a_full_disk_costs_one_warning_for_each_output():
     Path("out").mkdir()
-    for output in ("log", "report"):
-        Path("out", output).symlink_to("/dev/full")
-    job = train("steps(12)", ALL | {"GPUMEM_TRACE": ""})
-    assert warnings(job) == one_each("No space left on device")[:2]
+    mount = 'mount -t tmpfs -o size=12k none out && exec "$@"'
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
+    job = train("steps(2000, 512)", ALL | {"GPUMEM_LOG": "/dev/full"}, prefix)
+    assert warnings(job) == one_each("No space left on device")
 
 
 def test_a_pipe_that_nothing_reads_costs_one_warning():
@@ -146,6 +146,13 @@ def test_nothing_is_created_world_writable_and_the_job_keeps_its_umask():
     created = [path for path in Path().rglob("*") if path.name != "job.py"]
     assert len(created) == 15
     assert [path for path in created if path.stat().st_mode & stat.S_IWOTH] == []
+
+
+@pytest.mark.parametrize("words", ["path", "--help", "report job.jsonl"])
+def test_the_command_fails_if_its_answer_is_lost(words):
+    reports.save(reports.healthy())
+    job = jobs.run(["sh", "-c", f'exec "$0" {words} >/dev/full', GPUMEM], status=2)
+    assert job.stderr.startswith("gpumem: cannot write to") and job.stderr.count("\n") == 1
 
 
 def test_a_page_beyond_the_limit_of_a_files_size_gives_an_error_and_leaves_no_draft():
