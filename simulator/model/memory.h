@@ -71,6 +71,7 @@ class Memory : public std::enable_shared_from_this<Memory> {
   bool IsBlank(uint64_t offset, uint64_t size) const;
   // Whether the latest write to these bytes was of them alone. Known up to kScalarSize.
   bool WasWrittenAlone(uint64_t offset, uint64_t size) const;
+  void ForgetScalars(uint64_t offset, uint64_t size);
 
   std::vector<PendingAccess>& pending() { return pending_; }
 
@@ -80,7 +81,6 @@ class Memory : public std::enable_shared_from_this<Memory> {
   static std::shared_ptr<Memory> Anonymous(uint64_t size, int sharing);
   int file() const;
   void Adopt(Machine& machine, const Share& share);
-  void ForgetScalars(uint64_t offset, uint64_t size);
 
   uint64_t size_;
   std::byte* host_ = nullptr;

@@ -29,6 +29,8 @@ void MoveBytes(Memory& to, uint64_t to_offset, const Memory& from, uint64_t from
       from.Read(from_offset + done, buffer.data(), count);
       to.Write(to_offset + done, buffer.data(), count);
     }
+    // A copy is an uploaded scalar only if its source is one.
+    if (!from.WasWrittenAlone(from_offset, size)) to.ForgetScalars(to_offset, size);
   }
 }
 
@@ -186,8 +188,8 @@ void Transfers::Issue(Stream& stream, Copy copy, Completion completion) {
       for (const Span& to : targets) to.memory->Clear(to.offset, to.size);
     } else {
       MoveBytes(targets, sources, keep);
+      kernel_since_write_ &= IsOnHost(targets);
     }
-    kernel_since_write_ &= IsOnHost(targets);
     return;
   }
 

@@ -167,12 +167,14 @@ def test_a_computed_scalar_is_still_zero_after_a_copy_on_the_device():
         start()
         stale, copy = allocate(), allocate()
         call("cuMemcpyHtoD_v2", stale, bytes([7] * 16), 16)
-        launch()
-        call("cuMemcpyDtoD_v2", copy, stale, 4)
-        launch()
-        finish(read(copy, 4))
+        seen = []
+        for _ in range(2):  # Straight after the upload, and after a launch.
+            call("cuMemcpyDtoD_v2", copy, stale, 4)
+            launch()
+            seen += read(copy, 4)
+        finish(seen)
         """)
-    assert job.result == [0] * 4
+    assert job.result == [0] * 8
 
 
 def test_a_library_has_one_module_in_a_context_and_kernels_that_launch():
