@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "driver/context_table.h"
+#include "driver/cuda_api.h"
 
 namespace gpumem {
 
@@ -13,7 +14,8 @@ CaptureWatch::Origin CaptureWatch::OriginOf(const Context& context, CUstream str
 }
 
 CUresult CaptureWatch::Begin(const Context& context, CUstream stream, Forward forward) {
-  const Origin origin = OriginOf(context, stream);
+  Origin origin = OriginOf(context, stream);
+  Cuda().StreamGetCtx(stream, &origin.made_in);
   bool is_new = false;
   {
     const MutexLock lock(mutex_);
@@ -65,6 +67,10 @@ void CaptureWatch::NoteDestroyed(const Context& context, CUstream stream) {
 
 void CaptureWatch::NoteDestroyed(const CudaContext& context) {
   Forget([&](const Origin& origin) { return origin.context.get() == &context; });
+}
+
+void CaptureWatch::NoteGreenDestroyed(CUcontext green) {
+  Forget([&](const Origin& origin) { return origin.made_in == green; });
 }
 
 void CaptureWatch::Forget(absl::FunctionRef<bool(const Origin&)> is_over) {

@@ -31,13 +31,17 @@ class CaptureWatch {
   // These end the captures that began there.
   void NoteDestroyed(const Context& context, CUstream stream);
   void NoteDestroyed(const CudaContext& context);
+  void NoteGreenDestroyed(CUcontext green);
 
  private:
   struct Origin {
     Context context;
     const void* stream;
+    CUcontext made_in = nullptr;  // Differs from `context` for a green context's stream.
 
-    bool operator==(const Origin&) const = default;
+    bool operator==(const Origin& other) const {
+      return context == other.context && stream == other.stream;
+    }
   };
 
   static Origin OriginOf(const Context& context, CUstream stream);

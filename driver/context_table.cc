@@ -43,6 +43,12 @@ absl::StatusOr<std::shared_ptr<CudaContext>> ContextTable::Of(CUcontext handle) 
     const DriverScope scope;
     result = Cuda().CtxGetDevice(&device);
     if (result == CUDA_SUCCESS) result = Cuda().StreamGetId(CU_STREAM_LEGACY, &legacy_stream);
+    CUcontext primary = nullptr;
+    CUgreenCtx green = nullptr;
+    if (Cuda().StreamGetCtxV2(CU_STREAM_LEGACY, &primary, &green) == CUDA_SUCCESS &&
+        green != nullptr) {
+      handle = primary;
+    }
     CUcontext popped = nullptr;
     Cuda().CtxPopCurrent(&popped);
   }
@@ -68,12 +74,18 @@ absl::StatusOr<std::shared_ptr<CudaContext>> ContextTable::OfStream(CUstream han
 }
 
 absl::StatusOr<CudaStream> ContextTable::Identify(CUstream handle) {
-  const absl::StatusOr<std::shared_ptr<CudaContext>> context = OfStream(handle);
+  CUcontext made_in = nullptr;
+  CUresult result = Cuda().StreamGetCtx(handle, &made_in);
+  if (result != CUDA_SUCCESS) return Check(result, "cuStreamGetCtx");
+  const absl::StatusOr<std::shared_ptr<CudaContext>> context = Of(made_in);
   if (!context.ok()) return context.status();
   unsigned long long id = 0;
-  const CUresult result = Cuda().StreamGetId(handle, &id);
+  result = Cuda().StreamGetId(handle, &id);
   if (result != CUDA_SUCCESS) return Check(result, "cuStreamGetId");
-  return CudaStream{*context, {{(*context)->id(), id}, handle}};
+  // In the primary context, a green one's handle 0 would name another stream. The per-thread handle
+  // stands for any stream that can be marked only with its whole context.
+  const bool is_green = made_in != (*context)->handle();
+  return CudaStream{*context, {{(*context)->id(), id}, is_green ? CU_STREAM_PER_THREAD : handle}};
 }
 
 absl::StatusOr<std::shared_ptr<CudaContext>> ContextTable::RetainPrimary(int device) {
@@ -83,25 +95,30 @@ absl::StatusOr<std::shared_ptr<CudaContext>> ContextTable::RetainPrimary(int dev
   return Of(handle);
 }
 
+std::shared_ptr<CudaContext> ContextTable::LastPrimary(int device) const {
+  const MutexLock lock(mutex_);
+  const auto known = primaries_.find(device);
+  return known == primaries_.end() ? nullptr : known->second;
+}
+
 std::shared_ptr<CudaContext> ContextTable::ActivePrimary(int device) {
   if (!IsPrimaryActive(device)) return nullptr;
-  // Retaining is the only way to learn its handle.
+  if (auto known = LastPrimary(device); known != nullptr && known->alive()) return known;
+  // Retaining is the only way to learn its handle. It is done once in each life: should the program
+  // release the context meanwhile, our release would be the last, and destroy it unseen.
   CUcontext handle = nullptr;
   if (Cuda().DevicePrimaryCtxRetain(&handle, device) != CUDA_SUCCESS) return nullptr;
   auto context = Of(handle).value_or(nullptr);
   Cuda().DevicePrimaryCtxRelease(device);
+  const MutexLock lock(mutex_);
+  if (context != nullptr) primaries_[device] = context;
   return context;
 }
 
 CUcontext ContextTable::PrimaryHandle(int device) {
-  {
-    const MutexLock lock(mutex_);
-    if (const auto known = primaries_.find(device); known != primaries_.end()) return known->second;
-  }
-  const std::shared_ptr<CudaContext> primary = ActivePrimary(device);
-  if (primary == nullptr) return nullptr;
-  const MutexLock lock(mutex_);
-  return primaries_[device] = primary->handle();
+  std::shared_ptr<CudaContext> primary = LastPrimary(device);
+  if (primary == nullptr) primary = ActivePrimary(device);
+  return primary == nullptr ? nullptr : primary->handle();
 }
 
 std::shared_ptr<CudaContext> ContextTable::WithId(uint64_t id) const {

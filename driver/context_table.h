@@ -25,6 +25,8 @@ bool MayBeCapturing(CUstream stream);
 bool IsPrimaryActive(int device);
 
 // The live contexts that the process has been seen to use. Thread-safe. Errors are the driver's.
+// A green context counts as its device's primary one, which owns its memory, and whose events and
+// captures cover its streams.
 class ContextTable {
  public:
   absl::StatusOr<std::shared_ptr<CudaContext>> Current();
@@ -54,12 +56,14 @@ class ContextTable {
   void NoteStreamDestroyed() { ++generation_; }
 
  private:
+  // Its latest life that has been seen, which may be over; else null.
+  std::shared_ptr<CudaContext> LastPrimary(int device) const;
   std::shared_ptr<CudaContext> FindLocked(CUcontext handle) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   mutable Mutex mutex_;
   std::vector<std::shared_ptr<CudaContext>> contexts_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<int, CUcontext> primaries_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<int, std::shared_ptr<CudaContext>> primaries_ ABSL_GUARDED_BY(mutex_);
   uint64_t last_id_ ABSL_GUARDED_BY(mutex_) = 0;
   std::atomic<uint64_t> generation_ = 1;
 };

@@ -22,6 +22,8 @@ namespace gpumem {
   X(CtxCreateV2, "cuCtxCreate_v2", (CUcontext*, unsigned, CUdevice))                                \
   X(CtxCreateV3, "cuCtxCreate_v3", (CUcontext*, void*, int, unsigned, CUdevice))                    \
   X(CtxDestroy, "cuCtxDestroy_v2", (CUcontext))                                                     \
+  X(CtxDestroyV1, "cuCtxDestroy", (CUcontext))                                                      \
+  X(CtxDetach, "cuCtxDetach", (CUcontext))                                                          \
   X(CtxEnablePeerAccess, "cuCtxEnablePeerAccess", (CUcontext, unsigned))                            \
   X(CtxFromGreenCtx, "cuCtxFromGreenCtx", (CUcontext*, CUgreenCtx))                                 \
   X(CtxGetCurrent, "cuCtxGetCurrent", (CUcontext*))                                                 \
@@ -62,12 +64,19 @@ namespace gpumem {
     (CUgraphExec*, CUgraph, CUDA_GRAPH_INSTANTIATE_PARAMS*))                                        \
   GPUMEM_WITH_TWIN(X, GraphLaunch, "cuGraphLaunch", "_ptsz", (CUgraphExec, CUstream))               \
   GPUMEM_WITH_TWIN(X, GraphUpload, "cuGraphUpload", "_ptsz", (CUgraphExec, CUstream))               \
+  X(GreenCtxCreate, "cuGreenCtxCreate", (CUgreenCtx*, CUdevResourceDesc, CUdevice, unsigned))       \
   X(GreenCtxDestroy, "cuGreenCtxDestroy", (CUgreenCtx))                                             \
   X(Init, "cuInit", (unsigned))                                                                     \
   X(IpcCloseMemHandle, "cuIpcCloseMemHandle", (CUdeviceptr))                                        \
   X(IpcGetMemHandle, "cuIpcGetMemHandle", (CUipcMemHandle*, CUdeviceptr))                           \
   X(IpcOpenMemHandle, "cuIpcOpenMemHandle_v2", (CUdeviceptr*, CUipcMemHandle, unsigned))            \
   X(IpcOpenMemHandleV1, "cuIpcOpenMemHandle", (CUdeviceptr*, CUipcMemHandle, unsigned))             \
+  X(KernelGetFunction, "cuKernelGetFunction", (CUfunction*, CUkernel))                              \
+  X(LibraryGetModule, "cuLibraryGetModule", (CUmodule*, CUlibrary))                                 \
+  X(LibraryLoadData, "cuLibraryLoadData",                                                           \
+    (CUlibrary*, const void*, CUjit_option*, void**, unsigned, CUlibraryOption*, void**, unsigned)) \
+  X(LibraryLoadFromFile, "cuLibraryLoadFromFile",                                                   \
+    (CUlibrary*, const char*, CUjit_option*, void**, unsigned, CUlibraryOption*, void**, unsigned)) \
   X(MemAddressFree, "cuMemAddressFree", (CUdeviceptr, size_t))                                      \
   X(MemAddressReserve, "cuMemAddressReserve",                                                       \
     (CUdeviceptr*, size_t, size_t, CUdeviceptr, unsigned long long))                                \
@@ -135,6 +144,7 @@ namespace gpumem {
     (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t, CUstream))                             \
   X(MipmappedArrayCreate, "cuMipmappedArrayCreate",                                                 \
     (CUmipmappedArray*, const CUDA_ARRAY3D_DESCRIPTOR*, unsigned))                                  \
+  X(ModuleGetFunction, "cuModuleGetFunction", (CUfunction*, CUmodule, const char*))                 \
   X(ModuleGetGlobal, "cuModuleGetGlobal_v2", (CUdeviceptr*, size_t*, CUmodule, const char*))        \
   X(ModuleLoad, "cuModuleLoad", (CUmodule*, const char*))                                           \
   X(ModuleLoadData, "cuModuleLoadData", (CUmodule*, const void*))                                   \
@@ -152,11 +162,14 @@ namespace gpumem {
     (CUstream, CUgraph, const CUgraphNode*, const CUgraphEdgeData*, size_t, CUstreamCaptureMode))   \
   X(StreamBeginCaptureToGraphPerThread, "cuStreamBeginCaptureToGraph_ptsz",                         \
     (CUstream, CUgraph, const CUgraphNode*, const CUgraphEdgeData*, size_t, CUstreamCaptureMode))   \
+  GPUMEM_WITH_TWIN(X, StreamBeginCaptureV1, "cuStreamBeginCapture", "_ptsz", (CUstream))            \
   X(StreamCreate, "cuStreamCreate", (CUstream*, unsigned))                                          \
   X(StreamDestroy, "cuStreamDestroy_v2", (CUstream))                                                \
+  X(StreamDestroyV1, "cuStreamDestroy", (CUstream))                                                 \
   X(StreamEndCapture, "cuStreamEndCapture", (CUstream, CUgraph*))                                   \
   X(StreamEndCapturePerThread, "cuStreamEndCapture_ptsz", (CUstream, CUgraph*))                     \
   X(StreamGetCtx, "cuStreamGetCtx", (CUstream, CUcontext*))                                         \
+  X(StreamGetCtxV2, "cuStreamGetCtx_v2", (CUstream, CUcontext*, CUgreenCtx*))                       \
   X(StreamGetId, "cuStreamGetId", (CUstream, unsigned long long*))                                  \
   X(StreamIsCapturing, "cuStreamIsCapturing", (CUstream, CUstreamCaptureStatus*))                   \
   X(StreamSynchronize, "cuStreamSynchronize", (CUstream))                                           \

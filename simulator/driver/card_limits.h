@@ -17,6 +17,7 @@ inline constexpr int kReservedSharedBytesPerBlock = 1 << 10;
 inline constexpr int kMaxBlockDepth = 64;
 inline constexpr int kMaxGridWidth = 0x7fffffff;
 inline constexpr int kMaxGridHeight = 0xffff;  // And depth.
+inline constexpr int kMaxPitch = 0x7fffffff;
 inline constexpr int kGreatestStreamPriority = -5;
 
 inline int ComputeCapability() { return Machine::Current()->config().compute_capability; }

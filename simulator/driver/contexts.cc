@@ -1,4 +1,6 @@
-// Context management, primary contexts and peer access.
+// Context management: ordinary, primary and green contexts, and peer access.
+
+#include <algorithm>
 
 #include "simulator/driver/card_limits.h"
 #include "simulator/driver/entry.h"
@@ -31,9 +33,16 @@ void TearDown(Model& model, Context& context) {
 void Destroy(Model& model, CUcontext handle) {
   Require(handle != nullptr);
   Context& context = model.contexts.Alive(handle);
-  Require(!context.is_primary, CUDA_ERROR_INVALID_CONTEXT);
+  Require(!context.is_primary && context.green == nullptr, CUDA_ERROR_INVALID_CONTEXT);
   TearDown(model, context);
   if (Contexts::Top() == &context) Contexts::Pop();
+}
+
+Context& RetainPrimary(Model& model, CUdevice device) {
+  Context& context = model.contexts.Primary(device);
+  model.contexts.Activate(context);
+  ++context.retains;
+  return context;
 }
 
 void ReleasePrimary(Model& model, CUdevice device) {
@@ -52,11 +61,8 @@ void Synchronize(Model& model, const Context& context) {
 
 GPUSIM_EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext* handle, CUdevice device) {
   return Enter(__func__, [&](Model& model) {
-    Context& context = model.contexts.Primary(device);
     Require(handle != nullptr);
-    model.contexts.Activate(context);
-    ++context.retains;
-    *handle = context.handle;
+    *handle = RetainPrimary(model, device).handle;
   });
 }
 
@@ -120,6 +126,80 @@ GPUSIM_EXPORT CUresult cuCtxDestroy(CUcontext handle) {
 
 GPUSIM_EXPORT CUresult cuCtxDestroy_v2(CUcontext handle) {
   return Enter(__func__, [&](Model& model) { Destroy(model, handle); });
+}
+
+GPUSIM_EXPORT CUresult cuCtxAttach(CUcontext* handle, unsigned flags) {
+  return Enter(__func__, [&](Model&) {
+    Context& context = Contexts::Current();
+    Require(handle != nullptr && flags == 0);
+    ++context.retains;
+    *handle = context.handle;
+  });
+}
+
+GPUSIM_EXPORT CUresult cuCtxDetach(CUcontext handle) {
+  return Enter(__func__, [&](Model& model) {
+    Context& context = Contexts::Current();
+    Require(context.handle == handle, CUDA_ERROR_INVALID_CONTEXT);
+    if (context.is_primary) {
+      ReleasePrimary(model, context.device);
+    } else if (context.retains > 0) {
+      --context.retains;
+    } else {
+      Destroy(model, handle);
+    }
+  });
+}
+
+// Kernels are skipped, so which multiprocessors a green context has makes no difference.
+GPUSIM_EXPORT CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource* resource,
+                                              CUdevResourceType type) {
+  return Enter(__func__, [&](Model& model) {
+    model.devices.Checked(device);
+    if (type != CU_DEV_RESOURCE_TYPE_SM) RefuseUnmodelled("a resource other than multiprocessors");
+    Deref(resource) = {.type = type};
+    resource->sm.smCount = kMultiprocessors;
+  });
+}
+
+GPUSIM_EXPORT CUresult cuDevResourceGenerateDesc(CUdevResourceDesc* description,
+                                                 CUdevResource* resources, unsigned count) {
+  return Enter(__func__, [&](Model&) {
+    Require(resources != nullptr && count > 0);
+    Deref(description) = reinterpret_cast<CUdevResourceDesc>(resources);
+  });
+}
+
+GPUSIM_EXPORT CUresult cuGreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc description,
+                                        CUdevice device, unsigned flags) {
+  return Enter(__func__, [&](Model& model) {
+    Require(green != nullptr && description != nullptr && flags == CU_GREEN_CTX_DEFAULT_STREAM);
+    *green = model.contexts.CreateGreen(RetainPrimary(model, device)).green;
+  });
+}
+
+GPUSIM_EXPORT CUresult cuCtxFromGreenCtx(CUcontext* handle, CUgreenCtx green) {
+  return Enter(__func__, [&](Model& model) {
+    Deref(handle) = model.contexts.greens().Get(green, CUDA_ERROR_INVALID_CONTEXT)->handle;
+  });
+}
+
+GPUSIM_EXPORT CUresult cuGreenCtxStreamCreate(CUstream* stream, CUgreenCtx green, unsigned flags,
+                                              int priority) {
+  return Enter(__func__, [&](Model& model) {
+    Context& context = *model.contexts.greens().Get(green, CUDA_ERROR_INVALID_CONTEXT);
+    Require(stream != nullptr && flags == CU_STREAM_NON_BLOCKING);
+    *stream = model.contexts.CreateStream(context, flags,
+                                          std::clamp(priority, kGreatestStreamPriority, 0));
+  });
+}
+
+GPUSIM_EXPORT CUresult cuGreenCtxDestroy(CUgreenCtx green) {
+  return Enter(__func__, [&](Model& model) {
+    Context& context = *model.contexts.greens().Remove(green, CUDA_ERROR_INVALID_CONTEXT);
+    TearDown(model, context);
+    ReleasePrimary(model, context.device);
+  });
 }
 
 GPUSIM_EXPORT CUresult cuCtxGetCurrent(CUcontext* handle) {

@@ -1,5 +1,7 @@
 // Stream capture, and whole graphs.
 
+#include <ranges>
+
 #include "simulator/driver/entry.h"
 
 namespace gpusim {
@@ -30,7 +32,23 @@ void CaptureInfo(Model& model, CUstream handle, CUstreamCaptureStatus* status, c
   StoreOptional(count, stream.reported_dependencies.size());
 }
 
+void ListNodes(CUgraph graph, const auto& numbers, CUgraphNode* nodes, size_t* count) {
+  const size_t total = numbers.size();
+  const size_t capacity = nodes == nullptr ? 0 : Deref(count);
+  for (size_t index = 0; index < capacity; ++index) {
+    nodes[index] = index < total ? Graphs::NodeHandle(graph, numbers[index]) : nullptr;
+  }
+  Deref(count) = nodes == nullptr ? total : std::min(total, capacity);
+}
+
 }  // namespace
+
+#undef cuStreamBeginCapture
+GPUSIM_EXPORT CUresult cuStreamBeginCapture(CUstream stream) {
+  return Enter(__func__, [&](Model& model) {
+    model.captures.Begin(model.contexts.GetStream(stream), CU_STREAM_CAPTURE_MODE_GLOBAL);
+  });
+}
 
 GPUSIM_EXPORT CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
   return Enter(__func__,
@@ -43,7 +61,9 @@ GPUSIM_EXPORT CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph grap
                                                    CUstreamCaptureMode mode) {
   return Enter(__func__, [&](Model& model) {
     model.graphs.CheckDependencies(graph, dependencies, count);
-    model.captures.Begin(model.contexts.GetStream(stream), mode, graph);
+    Stream& origin = model.contexts.GetStream(stream);
+    model.captures.Begin(origin, mode, graph);
+    origin.capture->follows_nodes = count > 0;
   });
 }
 
@@ -82,12 +102,14 @@ GPUSIM_EXPORT CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mo
 
 GPUSIM_EXPORT CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
   return Enter(__func__, [&](Model& model) {
-    const size_t total = model.graphs.Get(graph)->nodes.size();
-    const size_t capacity = nodes == nullptr ? 0 : Deref(count);
-    for (size_t index = 0; index < capacity; ++index) {
-      nodes[index] = index < total ? Graphs::NodeHandle(graph, index + 1) : nullptr;
-    }
-    Deref(count) = nodes == nullptr ? total : std::min(total, capacity);
+    ListNodes(graph, std::views::iota(size_t{1}, model.graphs.Get(graph)->nodes.size() + 1), nodes,
+              count);
+  });
+}
+
+GPUSIM_EXPORT CUresult cuGraphGetRootNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
+  return Enter(__func__, [&](Model& model) {
+    ListNodes(graph, model.graphs.Get(graph)->roots, nodes, count);
   });
 }
 

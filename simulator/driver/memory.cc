@@ -1,5 +1,6 @@
 // Allocation by context.
 
+#include "simulator/driver/card_limits.h"
 #include "simulator/driver/entry.h"
 
 namespace gpusim {
@@ -7,7 +8,7 @@ namespace {
 
 // The current context, for a call that a capture may forbid.
 Context& AllocatingContext(Model& model) {
-  Context& context = Contexts::Current();
+  Context& context = Contexts::Current().whole();
   model.captures.RequireUnsafeCallsAllowed();
   return context;
 }
@@ -55,6 +56,7 @@ GPUSIM_EXPORT CUresult cuMemAllocPitch_v2(CUdeviceptr* address, size_t* pitch, s
     Require(element_size == 4 || element_size == 8 || element_size == 16);
     RequirePlausibleSize(width);
     const uint64_t row = RoundUp(width, kAlignment);
+    Require(row <= kMaxPitch);
     Require(height <= UINT64_MAX / row, CUDA_ERROR_OUT_OF_MEMORY);
     *address = model.allocations.Allocate(context, row * height);
     *pitch = row;

@@ -1,4 +1,4 @@
-// Modules, and the functions and variables in them.
+// Modules and libraries, and the functions and variables in them.
 
 #include <array>
 #include <cstdio>
@@ -9,10 +9,35 @@
 namespace gpusim {
 namespace {
 
+std::shared_ptr<Module> Add(Model& model, Context& context,
+                            std::optional<Module::Variables> variables) {
+  auto module = std::make_shared<Module>(Module{&context, std::move(variables)});
+  module->handle = model.modules.Add(module);
+  return module;
+}
+
 void Load(Model& model, CUmodule* module, const void* image) {
   Require(module != nullptr && image != nullptr);
-  *module = model.modules.Add(
-      std::make_shared<Module>(Module{&Contexts::Current(), Module::ReadVariables(image)}));
+  *module = Add(model, Contexts::Current(), Module::ReadVariables(image))->handle;
+}
+
+void Load(Model& model, CUlibrary* library, const void* image) {
+  Require(library != nullptr && image != nullptr);
+  *library = model.libraries.Add(
+      std::make_shared<Library>(Library{{nullptr, Module::ReadVariables(image)}}));
+}
+
+void Unload(Model& model, CUmodule handle) {
+  const std::shared_ptr<Module> module = model.modules.Remove(handle);
+  if (!module->variables) return;
+  for (const auto& [name, variable] : *module->variables) {
+    if (variable.address != 0) model.allocations.WaitAndFree(variable.address);
+  }
+}
+
+void* Identity(Module& module, const char* function) {
+  Require(function != nullptr);
+  return const_cast<std::string*>(&*module.functions.emplace(function).first);
 }
 
 std::string ReadFile(const char* path) {
@@ -64,21 +89,59 @@ GPUSIM_EXPORT CUresult cuModuleLoadFatBinary(CUmodule* module, const void* image
 }
 
 GPUSIM_EXPORT CUresult cuModuleUnload(CUmodule handle) {
-  return Enter(__func__, [&](Model& model) {
-    const std::shared_ptr<Module> module = model.modules.Remove(handle);
-    if (!module->variables) return;
-    for (const auto& [name, variable] : *module->variables) {
-      if (variable.address != 0) model.allocations.WaitAndFree(variable.address);
-    }
-  });
+  return Enter(__func__, [&](Model& model) { Unload(model, handle); });
 }
 
 GPUSIM_EXPORT CUresult cuModuleGetFunction(CUfunction* function, CUmodule module,
                                            const char* name) {
   return Enter(__func__, [&](Model& model) {
-    Require(name != nullptr);
-    const std::string& identity = *model.modules.Get(module)->functions.emplace(name).first;
-    Deref(function) = reinterpret_cast<CUfunction>(const_cast<std::string*>(&identity));
+    Deref(function) = static_cast<CUfunction>(Identity(*model.modules.Get(module), name));
+  });
+}
+
+GPUSIM_EXPORT CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option*,
+                                         void**, unsigned, CUlibraryOption*, void**, unsigned) {
+  return Enter(__func__, [&](Model& model) { Load(model, library, image); });
+}
+
+GPUSIM_EXPORT CUresult cuLibraryLoadFromFile(CUlibrary* library, const char* path, CUjit_option*,
+                                             void**, unsigned, CUlibraryOption*, void**, unsigned) {
+  return Enter(__func__, [&](Model& model) {
+    Require(path != nullptr);
+    Load(model, library, ReadFile(path).c_str());
+  });
+}
+
+GPUSIM_EXPORT CUresult cuLibraryUnload(CUlibrary handle) {
+  return Enter(__func__, [&](Model& model) {
+    const std::shared_ptr<Library> library = model.libraries.Remove(handle);
+    for (const auto& [context, module] : library->modules) {
+      if (const auto alive = module.lock()) Unload(model, alive->handle);
+    }
+  });
+}
+
+GPUSIM_EXPORT CUresult cuLibraryGetModule(CUmodule* handle, CUlibrary from) {
+  return Enter(__func__, [&](Model& model) {
+    Library& library = *model.libraries.Get(from);
+    Context& context = Contexts::Current();
+    std::weak_ptr<Module>& module = library.modules[&context];
+    if (module.expired()) module = Add(model, context, library.prototype.variables);
+    Deref(handle) = module.lock()->handle;
+  });
+}
+
+GPUSIM_EXPORT CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* name) {
+  return Enter(__func__, [&](Model& model) {
+    Deref(kernel) = static_cast<CUkernel>(Identity(model.libraries.Get(library)->prototype, name));
+  });
+}
+
+GPUSIM_EXPORT CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
+  return Enter(__func__, [&](Model&) {
+    Contexts::Current();
+    Require(kernel != nullptr, CUDA_ERROR_INVALID_HANDLE);
+    Deref(function) = reinterpret_cast<CUfunction>(kernel);
   });
 }
 

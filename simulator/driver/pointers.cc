@@ -36,9 +36,12 @@ PointerFacts FactsAbout(Model& model, CUdeviceptr address) {
   const Pool* pool = model.pools.Owner(region->base);
   const auto* reservation = model.space.FindReservation(address);
   const bool is_mapping = region->kind == RegionKind::kMapping;
+  const Context* asker = Contexts::Top();
+  const bool is_in_reach =
+      asker == nullptr || region->grants->Allows(asker->device, /*write=*/false);
   return {.context = owner == nullptr ? nullptr : owner->handle,
           .memory_type = region->is_host_memory() ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
-          .device_pointer = address,
+          .device_pointer = is_in_reach ? address : 0,
           .host_pointer = region->memory->host() == nullptr ? 0 : address,
           .is_managed = region->kind == RegionKind::kManaged,
           .device = region->device,
@@ -119,6 +122,10 @@ GPUSIM_EXPORT CUresult cuPointerGetAttribute(void* value, CUpointer_attribute at
     const PointerFacts facts = FactsAbout(model, address);
     Require(facts.memory_type != 0);
     Require(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || facts.host_pointer != 0);
+    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) {
+      Contexts::Current();
+      Require(facts.device_pointer != 0);
+    }
     StoreAttribute(facts, attribute, value);
   });
 }

@@ -63,18 +63,26 @@ void IssueHostWork(Model& model, CUstream handle, Effect work) {
 GPUSIM_EXPORT CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   return Enter(__func__, [&](Model& model) {
     Require(stream != nullptr);
-    *stream = model.contexts.CreateStream(flags, 0);
+    *stream = model.contexts.CreateStream(Contexts::Current(), flags, 0);
   });
 }
 
 GPUSIM_EXPORT CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int priority) {
   return Enter(__func__, [&](Model& model) {
     Require(stream != nullptr);
-    *stream = model.contexts.CreateStream(flags, std::clamp(priority, kGreatestStreamPriority, 0));
+    *stream = model.contexts.CreateStream(Contexts::Current(), flags,
+                                          std::clamp(priority, kGreatestStreamPriority, 0));
   });
 }
 
 GPUSIM_EXPORT CUresult cuStreamDestroy_v2(CUstream stream) {
+  return Enter(__func__, [&](Model& model) {
+    model.captures.Abandon(*model.contexts.streams().Remove(stream));
+  });
+}
+
+#undef cuStreamDestroy
+GPUSIM_EXPORT CUresult cuStreamDestroy(CUstream stream) {
   return Enter(__func__, [&](Model& model) {
     model.captures.Abandon(*model.contexts.streams().Remove(stream));
   });
@@ -97,8 +105,9 @@ GPUSIM_EXPORT CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
 
 GPUSIM_EXPORT CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext* context, CUgreenCtx* green) {
   return Enter(__func__, [&](Model& model) {
-    StoreOptional(context, model.contexts.GetStream(stream).context->handle);
-    StoreOptional(green, nullptr);
+    Context& made_in = *model.contexts.GetStream(stream).context;
+    StoreOptional(context, made_in.whole().handle);
+    StoreOptional(green, made_in.green);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "simulator/driver/card_limits.h"
 #include "simulator/driver/entry.h"
 #include "simulator/driver/nodes.h"
 
@@ -62,6 +63,12 @@ Operand Rectangle(CUmemorytype type, const void* host, CUdeviceptr device, size_
 template <typename Description>
 Copy Copy2d(const Description* copy) {
   Require(copy != nullptr);
+  const auto holds_rows = [&](size_t pitch, size_t x) {
+    return copy->Height <= 1 ||
+           (pitch <= kMaxPitch && x <= pitch && copy->WidthInBytes <= pitch - x);
+  };
+  Require(holds_rows(copy->srcPitch, copy->srcXInBytes) &&
+          holds_rows(copy->dstPitch, copy->dstXInBytes));
   return {Rectangle(copy->dstMemoryType, copy->dstHost, copy->dstDevice, copy->dstPitch,
                     copy->dstXInBytes, copy->dstY),
           Rectangle(copy->srcMemoryType, copy->srcHost, copy->srcDevice, copy->srcPitch,

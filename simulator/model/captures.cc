@@ -13,7 +13,9 @@ void RequireValid(CUstreamCaptureMode mode) {
 }
 
 bool Involves(const Capture& capture, const Context& context) {
-  return std::ranges::count(capture.streams, &context, &Stream::context) > 0;
+  return std::ranges::any_of(capture.streams, [&](const Stream* stream) {
+    return stream->context == &context || stream->context->primary == &context;
+  });
 }
 
 bool BlocksLegacyStream(const Capture& capture, const Context& context) {
@@ -118,6 +120,9 @@ CUstreamCaptureMode Captures::ExchangeThreadMode(CUstreamCaptureMode mode) {
 void Captures::AddNode(Stream& stream, Node node) {
   std::vector<Node>& nodes = stream.capture->graph->nodes;
   nodes.push_back(std::move(node));
+  if (stream.frontier.empty() && !stream.capture->follows_nodes) {
+    stream.capture->graph->roots.push_back(nodes.size());
+  }
   stream.frontier[stream.id()] = nodes.size();
 }
 

@@ -57,17 +57,27 @@ Context& Contexts::Create(int device, unsigned flags) {
   return context;
 }
 
+Context& Contexts::CreateGreen(Context& primary) {
+  Context& context = Add(primary.device);
+  context.primary = &primary;
+  context.green = greens_.Add(contexts_.Get(context.handle));
+  Activate(context);
+  return context;
+}
+
 void Contexts::Activate(Context& context) {
   if (context.is_alive()) return;
-  context.overhead.emplace(
-      devices_.Take(context.device, devices_.machine().config().context_bytes, Purpose::kContext));
+  const uint64_t bytes = context.green == nullptr ? devices_.machine().config().context_bytes : 0;
+  context.overhead.emplace(devices_.Take(context.device, bytes, Purpose::kContext));
   context.id = ++last_context_id_;
   context.legacy_stream = NewStream(context, CU_STREAM_DEFAULT);
   context.grants = Grants::ForDevice(context.device);
 }
 
 void Contexts::Deactivate(Context& context) {
-  streams_.RemoveIf([&](const Stream& stream) { return stream.context == &context; });
+  if (context.green == nullptr) {
+    streams_.RemoveIf([&](const Stream& stream) { return stream.context == &context; });
+  }
   events_.RemoveIf([&](const Event& event) { return event.context == &context; });
   for (Context* owner : all_) {
     if (owner->accessors.erase(&context) > 0) UpdateGrants(*owner);
@@ -126,6 +136,7 @@ Clock Contexts::WorkOn(int device) const {
 }
 
 void Contexts::EnablePeerAccess(Context& accessor, Context& owner) {
+  Require(&accessor != &owner, CUDA_ERROR_INVALID_CONTEXT);
   Require(accessor.device != owner.device, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
   Require(owner.accessors.insert(&accessor).second, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
   UpdateGrants(owner);
@@ -145,9 +156,9 @@ std::shared_ptr<Stream> Contexts::NewStream(Context& context, unsigned flags) {
   return stream;
 }
 
-CUstream Contexts::CreateStream(unsigned flags, int priority) {
+CUstream Contexts::CreateStream(Context& context, unsigned flags, int priority) {
   Require(flags == CU_STREAM_DEFAULT || flags == CU_STREAM_NON_BLOCKING);
-  auto stream = NewStream(Current(), flags);
+  auto stream = NewStream(context, flags);
   stream->priority = priority;
   return streams_.Add(std::move(stream));
 }
@@ -157,7 +168,12 @@ Stream& Contexts::GetStream(CUstream handle) {
     handle = PerThreadDefaultStream::IsActive() ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
   }
   if (handle == CU_STREAM_LEGACY) return *Current().legacy_stream;
-  if (handle != CU_STREAM_PER_THREAD) return *streams_.Get(handle);
+  if (handle != CU_STREAM_PER_THREAD) {
+    Stream& stream = *streams_.Get(handle);
+    Require(stream.context->is_alive(), CUDA_ERROR_STREAM_DETACHED);
+    return stream;
+  }
+  Require(Current().green == nullptr, CUDA_ERROR_INVALID_HANDLE);
   std::shared_ptr<Stream>& stream = Current().thread_streams[ThreadNumber()];
   if (!stream) stream = NewStream(Current(), CU_STREAM_DEFAULT);
   return *stream;

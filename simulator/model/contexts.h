@@ -16,9 +16,11 @@ class Contexts {
   explicit Contexts(const Devices& devices);
 
   Context& Create(int device, unsigned flags);
+  // The primary context must be alive.
+  Context& CreateGreen(Context& primary);
   Context& Primary(int device) { return *primaries_[devices_.Checked(device)]; }
   void Activate(Context& context);  // Does nothing if it is alive.
-  // Destroys its streams and events. Its work must have finished.
+  // Destroys its events, and its streams unless it is green. Its work must have finished.
   void Deactivate(Context& context);
 
   // These refuse a context that is missing or destroyed.
@@ -38,11 +40,12 @@ class Contexts {
   static void EnablePeerAccess(Context& accessor, Context& owner);
   static void DisablePeerAccess(Context& accessor, Context& owner);
 
-  CUstream CreateStream(unsigned flags, int priority);
+  CUstream CreateStream(Context& context, unsigned flags, int priority);
   // Accepts the null, legacy and per-thread handles, which refer to the current context.
   Stream& GetStream(CUstream handle);
   HandleTable<CUstream, Stream>& streams() { return streams_; }
   HandleTable<CUevent, Event>& events() { return events_; }
+  HandleTable<CUgreenCtx, Context>& greens() { return greens_; }
 
  private:
   Context& Add(int device);
@@ -52,6 +55,7 @@ class Contexts {
   HandleTable<CUcontext, Context> contexts_{HandleKind::kContext, "context"};
   HandleTable<CUstream, Stream> streams_{HandleKind::kStream, "stream"};
   HandleTable<CUevent, Event> events_{HandleKind::kEvent, "event"};
+  HandleTable<CUgreenCtx, Context> greens_{HandleKind::kGreenContext, "green context"};
   std::vector<Context*> all_;
   std::vector<Context*> primaries_;
   uint64_t last_context_id_ = 0;

@@ -67,6 +67,7 @@ CUgraphNode Graphs::Add(CUgraph graph, const CUgraphNode* dependencies, size_t c
   CheckDependencies(graph, dependencies, count);
   std::vector<Node>& nodes = table_.Get(graph)->nodes;
   nodes.push_back(std::move(node));
+  if (count == 0) table_.Get(graph)->roots.push_back(nodes.size());
   return NodeHandle(graph, nodes.size());
 }
 

@@ -12,7 +12,17 @@
 namespace gpusim {
 
 // Each kind has its own range of handle values, so a handle of the wrong kind is never valid.
-enum class HandleKind { kContext = 1, kStream, kEvent, kPool, kGraph, kGraphExec, kModule };
+enum class HandleKind {
+  kContext = 1,
+  kStream,
+  kEvent,
+  kPool,
+  kGraph,
+  kGraphExec,
+  kModule,
+  kLibrary,
+  kGreenContext
+};
 
 constexpr uintptr_t FirstHandle(HandleKind kind) { return static_cast<uintptr_t>(kind) << 56; }
 

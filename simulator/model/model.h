@@ -37,6 +37,7 @@ struct Model {
   Operators operators{transfers};
   HandleTable<CUgraphExec, Executable> executables{HandleKind::kGraphExec, "executable graph"};
   HandleTable<CUmodule, Module> modules{HandleKind::kModule, "module"};
+  HandleTable<CUlibrary, Library> libraries{HandleKind::kLibrary, "library"};
 };
 
 }  // namespace gpusim

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -28,6 +29,13 @@ struct Module {
   Context* context;
   std::optional<Variables> variables;
   std::set<std::string> functions;
+  CUmodule handle = nullptr;
+};
+
+// Code that belongs to no context, and becomes a module in each that asks.
+struct Library {
+  Module prototype;
+  std::map<const Context*, std::weak_ptr<Module>> modules;
 };
 
 }  // namespace gpusim

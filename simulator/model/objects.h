@@ -41,6 +41,7 @@ struct Graph {
 
   std::vector<Node> nodes;  // In the order of their making, which respects their dependencies.
   std::map<size_t, Nested> nested;  // By the node's number, from 1.
+  std::vector<size_t> roots;        // The numbers of the nodes that depend on none.
   bool is_nested = false;
   uint64_t conditions = 0;
 };
@@ -85,7 +86,8 @@ struct Capture {
   bool invalidated = false;
   CUgraph graph_handle = nullptr;
   std::shared_ptr<Graph> graph;
-  bool owns_graph = true;  // False if the program supplied it.
+  bool owns_graph = true;      // False if the program supplied it.
+  bool follows_nodes = false;  // Whether it began behind some of that graph's.
 };
 
 // Never deleted, since any thread may still have it current.
@@ -93,8 +95,11 @@ struct Context {
   CUcontext handle = nullptr;
   int device = 0;
   bool is_primary = false;
-  int retains = 0;
+  int retains = 0;  // Of a primary context; or how often another has been attached to.
   unsigned flags = 0;
+  // A green context is a share of `primary`, with streams and events of its own.
+  CUgreenCtx green = nullptr;
+  Context* primary = nullptr;
 
   // The rest is renewed when a primary context comes back after a reset.
   uint64_t id = 0;
@@ -107,6 +112,7 @@ struct Context {
   std::set<Context*> accessors;    // The contexts that enabled peer access to it.
 
   bool is_alive() const { return overhead.has_value(); }
+  Context& whole() { return primary == nullptr ? *this : *primary; }
 };
 
 inline bool Stream::is_legacy() const { return this == context->legacy_stream.get(); }

@@ -10,6 +10,7 @@ constexpr int kUnansweredPolls = 2;
 // Lets the context know how far `stream` has got, even if the stream is destroyed next.
 void Publish(const Stream& stream) {
   stream.context->all_work.Merge(stream.clock);
+  if (Context* primary = stream.context->primary) primary->all_work.Merge(stream.clock);
   if (stream.is_blocking()) stream.context->blocking_work.Merge(stream.clock);
 }
 

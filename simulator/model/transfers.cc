@@ -184,7 +184,8 @@ void Transfers::Issue(Stream& stream, Copy copy, Completion completion) {
   NoteTraffic(targets, sources, copy.extent);
   const bool keep = Keeps(copy.extent);
   if (!scheduler_.holds_back()) {
-    if (IsOnHost(targets) && IsComputedScalar(sources)) {
+    // On the device too, where the copy would otherwise pass for an uploaded scalar.
+    if (IsComputedScalar(sources)) {
       for (const Span& to : targets) to.memory->Clear(to.offset, to.size);
     } else {
       MoveBytes(targets, sources, keep);

@@ -60,7 +60,11 @@ GPUSIM_EXPORT cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags) {
   return CallInContext([&] {
     CUcontext context = nullptr;
     const CUresult result = PrimaryContext(peer, &context);
-    return result != CUDA_SUCCESS ? result : Driver().cuCtxEnablePeerAccess(context, flags);
+    if (result != CUDA_SUCCESS) return result;
+    CUcontext current = nullptr;
+    Driver().cuCtxGetCurrent(&current);
+    return context == current ? CUDA_ERROR_INVALID_DEVICE
+                              : Driver().cuCtxEnablePeerAccess(context, flags);
   });
 }
 

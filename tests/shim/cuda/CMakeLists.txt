@@ -28,7 +28,8 @@ gpumem_nvcc_program(real_runtime_shared real_runtime.cc -cudart shared)
 gpumem_nvcc_program(real_runtime_static real_runtime.cc -cudart static)
 
 # Linked against the stand-in for its symbols alone: it loads whichever libcuda.so.1 there is.
-set(driver_groups captures copies errors lifetimes main other_memory pointers pools routes)
+set(driver_groups
+  captures copies errors green_contexts lifetimes main other_memory pointers pools routes)
 list(TRANSFORM driver_groups REPLACE ".+" "programs/driver/\\0.cc")
 add_executable(driver_scenarios ${driver_groups})
 add_executable(hardware_scenarios programs/hardware_scenarios.cc)

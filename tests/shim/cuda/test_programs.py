@@ -75,6 +75,18 @@ def test_the_default_pool_is_served_even_if_its_access_cannot_be_read():
     assert forwarded(job) == 0
 
 
+def test_a_row_too_wide_to_copy_is_refused_though_it_would_fit():
+    program = [PROGRAMS / "driver_scenarios", "invalid_calls_get_the_drivers_errors"]
+    assert simulate(program, memory="8GiB").stats["calls"]["cuMemAllocPitch"] == 2
+
+
+def test_fences_do_not_retain_the_primary_context():
+    """A release of ours could turn out to be its last."""
+    calls = run_scenario("driver_scenarios", "no_thread_spoils_a_capture").stats["calls"]
+    assert calls["cuCtxRecordEvent"] > 2
+    assert calls["cuDevicePrimaryCtxRelease"] == 1
+
+
 def test_observe_mode_counts_and_forwards():
     job = run_scenario("runtime_scenarios", "blocks_keep_their_bytes", "--mode", "observe")
     assert job.events("start")[0]["mode"] == "observe"

@@ -30,19 +30,6 @@ CUevent NewEvent() {
   return event;
 }
 
-// Leaves one stream's idle memory in the way of another, which tempts an allocator to record and
-// to poll events.
-void DoBusyWork() {
-  for (size_t size = 10 * kMiB; size <= 80 * kMiB; size *= 2) {
-    CUstream stream = NewStream();
-    const CUdeviceptr block = AllocateOn(stream, size);
-    OK(cuMemsetD8Async(block, 1, 512, stream));
-    OK(cuMemGetAddressRange(nullptr, nullptr, block + 512));
-    OK(cuMemFreeAsync(block, stream));
-    FreeBytes();
-  }
-}
-
 // The first round also holds the process's first allocation.
 void NoThreadSpoilsACapture() {
   CUcontext context = UsePrimaryContext();
@@ -54,11 +41,11 @@ void NoThreadSpoilsACapture() {
       OK(cuStreamBeginCapture(stream, mode));
       std::thread([&] {
         OK(cuCtxSetCurrent(context));
-        DoBusyWork();
+        TemptToMark();
       }).join();
-      DoBusyWork();
+      TemptToMark();
       EndCapture(stream);
-      DoBusyWork();
+      TemptToMark();
     }
   }
   ExpectFreeToWait();
@@ -77,7 +64,7 @@ void ACaptureSpreadsToAnotherDevice() {
   OK(cuStreamBeginCapture(origin, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
   Follow(guest, origin, forked);
   OK(cuMemsetD8Async(target, 5, kMiB, guest));
-  DoBusyWork();
+  TemptToMark();
   Follow(origin, guest, joined);
   EndCapture(origin);
   ExpectFreeToWait();
@@ -138,7 +125,17 @@ void AFailedCaptureIsOver() {
   ExpectFreeToWait();
 }
 
+void TheFirstCaptureCallStillWorks() {
+  UsePrimaryContext();
+  CUstream stream = NewStream();
+  OK(Abi<CUstream>("cuStreamBeginCapture", 10000)(stream));
+  TemptToMark();
+  EndCapture(stream);
+  OK(Abi<CUstream>("cuStreamDestroy", 2000)(stream));
+}
+
 const Group kCaptures = {
+    {"the_first_capture_call_still_works", TheFirstCaptureCallStillWorks},
     {"no_thread_spoils_a_capture", NoThreadSpoilsACapture},
     {"a_capture_spreads_to_another_device", ACaptureSpreadsToAnotherDevice},
     {"a_capture_leaves_other_devices_alone", ACaptureLeavesOtherDevicesAlone},

@@ -15,6 +15,7 @@ void InvalidCallsGetTheDriversErrors() {
   GIVES(CUDA_ERROR_INVALID_VALUE, cuMemAlloc(&block, 0));
   GIVES(CUDA_ERROR_INVALID_VALUE, cuMemAlloc(nullptr, kMiB));
   GIVES(CUDA_ERROR_INVALID_VALUE, cuMemAllocPitch(&block, &pitch, 100, 100, 3));
+  CHECK(cuMemAllocPitch(&block, &pitch, 2048 * kMiB, 1, 4) != CUDA_SUCCESS);
   OK(cuMemFree(0));
 
   OK(cuMemAlloc(&block, kMiB));

@@ -102,6 +102,22 @@ void OnlyStreamOrderedBlocksOutliveTheirContext() {
   }
 }
 
+void TheOldCallsEndAContextToo() {
+  UsePrimaryContext();
+  const auto detach = Abi<CUcontext>("cuCtxDetach", 2000);
+  for (const auto end : {detach, Abi<CUcontext>("cuCtxDestroy", 2000)}) {
+    CUcontext context = nullptr;
+    OK(cuCtxCreate(&context, nullptr, 0, 0));
+    const CUdeviceptr block = Allocate(8 * kMiB);
+    OK((Abi<CUcontext*, unsigned>("cuCtxAttach", 2000)(&context, 0)));
+    OK(detach(context));
+    ExpectUsable(block);
+    OK(end(context));
+    GIVES(CUDA_ERROR_INVALID_VALUE, cuMemFree(block));
+    ExpectFreeToWait();
+  }
+}
+
 template <typename Work>
 void InChild(Work work) {
   const pid_t child = fork();
@@ -163,6 +179,7 @@ const Group kLifetimes = {{"a_thread_with_no_context_can_free", AThreadWithNoCon
                           {"an_unused_device_gets_no_context", AnUnusedDeviceGetsNoContext},
                           {"only_stream_ordered_blocks_outlive_their_context",
                            OnlyStreamOrderedBlocksOutliveTheirContext},
+                          {"the_old_calls_end_a_context_too", TheOldCallsEndAContextToo},
                           {"forks_come_at_any_time", ForksComeAtAnyTime},
                           {"blocks_are_freed_at_exit", BlocksAreFreedAtExit}};
 

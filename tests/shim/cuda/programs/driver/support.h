@@ -90,6 +90,28 @@ inline void ExpectUsable(CUdeviceptr block, CUstream stream = nullptr) {
   CHECK(Read(block, 64, stream) == std::vector<char>(64, 42));
 }
 
+// Leaves one stream's idle memory in the way of another, which tempts an allocator to record and
+// to poll events.
+inline void TemptToMark() {
+  for (size_t size = 10 * kMiB; size <= 80 * kMiB; size *= 2) {
+    CUstream stream = NewStream();
+    const CUdeviceptr block = AllocateOn(stream, size);
+    OK(cuMemsetD8Async(block, 1, 512, stream));
+    OK(cuMemGetAddressRange(nullptr, nullptr, block + 512));
+    OK(cuMemFreeAsync(block, stream));
+    FreeBytes();
+  }
+}
+
+// The function that a program built for that version of CUDA calls.
+template <typename... Parameters>
+auto Abi(const char* name, int version) {
+  void* function = nullptr;
+  OK(cuGetProcAddress(name, &function, version, 0, nullptr));
+  CHECK(function != nullptr);
+  return reinterpret_cast<CUresult (*)(Parameters...)>(function);
+}
+
 inline void ExpectFreeToWait() {
   std::atomic<bool> finished = false;
   const CUdeviceptr block = Allocate(kMiB);
