@@ -77,9 +77,13 @@ void AddSettings(CLI::App& command, Job& job) {
     const std::function<void(const std::string&)> store = [&job, &spec](const std::string& value) {
       job.settings[spec.variable] = value;
     };
+    // The parser calls a bare flag "true".
+    const auto store_flag = [store](const std::string& value) {
+      store(value == "true" ? "1" : value);
+    };
     CLI::Option* option =
         spec.values == "1|0"
-            ? command.add_flag(flag + "{1}", help)->each(store)
+            ? command.add_flag(flag, help)->each(store_flag)
             : command.add_option_function(flag, store, help)->type_name(std::string(spec.values));
     option->group("Settings");
   }
