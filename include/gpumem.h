@@ -6,7 +6,7 @@
  *     if (gpumem_step) gpumem_step();
  *
  * All are thread-safe. They do nothing before the process first uses CUDA, with GPUMEM_MODE=off,
- * and in a forked child.
+ * in a forked child, and in a signal handler that interrupts one of them or an allocation.
  */
 
 #ifndef GPUMEM_H_

@@ -222,10 +222,16 @@ void DriverBlocks::ForgetContext(uint64_t context) {
       if (block.context == context) orphans.push_back(address);
     }
   }
-  for (const Address address : orphans) {
-    const std::optional<Block> block = Remove(address);
-    if (block && block->in_arena) block->device->arena()->Free(address, kUnknownStream);
-  }
+  for (const Address address : orphans) FreeBehindAllStreams(address);
+}
+
+bool DriverBlocks::PutOffFree(Address address) {
+  return runtime_.OwnerOf(address) != nullptr && put_off_.Add(address);
+}
+
+void DriverBlocks::FreeBehindAllStreams(Address address) {
+  const std::optional<Block> block = Remove(address);
+  if (block && block->in_arena) block->device->arena()->Free(address, kUnknownStream);
 }
 
 void DriverBlocks::ChargeCaller(Block& block, Bytes footprint) {

@@ -13,6 +13,7 @@
 #include "base/units.h"
 #include "driver/context_table.h"
 #include "runtime/library_memory.h"
+#include "runtime/put_off_frees.h"
 
 namespace gpumem {
 
@@ -40,6 +41,14 @@ class DriverBlocks {
 
   CUresult Free(Address address, Forward forward);
   CUresult FreeOnStream(Address address, CUstream stream, Forward forward);
+  // For a thread that can take no lock. False if the address is not an arena's, or too many wait.
+  bool PutOffFree(Address address);
+  // Never waits for the device.
+  void FinishPutOffFrees() {
+    if (put_off_.any()) [[unlikely]] {
+      put_off_.TakeEach([this](Address address) { FreeBehindAllStreams(address); });
+    }
+  }
 
   // What the driver would tell of a block. It has a context or, if stream-ordered, a pool.
   struct Owner {
@@ -72,6 +81,7 @@ class DriverBlocks {
   // For a request whose device cannot be told, so that any arena may be in its way.
   CUresult ForwardUncounted(Forward forward);
   CUresult ForwardFree(Address address, Forward forward);
+  void FreeBehindAllStreams(Address address);
   void ChargeCaller(Block& block, Bytes footprint);
   void CountInPool(const Block& block, Bytes change);
   void Add(Address address, const Block& block);
@@ -79,6 +89,7 @@ class DriverBlocks {
 
   Runtime& runtime_;
   std::atomic<int64_t> ever_allocated_ = 0;
+  PutOffFrees put_off_;
   mutable Mutex mutex_;
   absl::flat_hash_map<Address, Block> blocks_ ABSL_GUARDED_BY(mutex_);
 };

@@ -1,10 +1,10 @@
 #include "runtime/exports.h"
 
-#include <cstdlib>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "driver/cuda_device.h"
+#include "runtime/at_exit.h"
 #include "runtime/runtime.h"
 #include "sharing/server.h"
 
@@ -70,9 +70,7 @@ absl::StatusOr<sharing::ExporterId> Exports::StartServer() {
   server_ = started->release();
   any_ = true;
   // Registered this late so that it runs before the CUDA runtime's own handler.
-  std::atexit([] {
-    if (Runtime* runtime = Runtime::IfStarted()) runtime->exports().StopServer();
-  });
+  AtExit([](Runtime& runtime) { runtime.exports().StopServer(); });
   return server_->id();
 }
 

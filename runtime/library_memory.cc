@@ -8,6 +8,8 @@
 #include <span>
 #include <string_view>
 
+#include "base/loader_walk.h"
+
 namespace gpumem {
 namespace {
 
@@ -37,6 +39,7 @@ std::string ObjectAt(uintptr_t address) {
 }  // namespace
 
 std::string CallingLibrary() {
+  const LoaderWalk no_fork;
   struct Walk {
     std::string own = ObjectAt(reinterpret_cast<uintptr_t>(&CallingLibrary));
     std::string caller;

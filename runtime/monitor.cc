@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "runtime/own_call.h"
 
 namespace gpumem {
 namespace {
@@ -227,6 +228,7 @@ Monitor::Stats Monitor::GetStats() {
 }
 
 void Monitor::Locked(absl::FunctionRef<void()> event) {
+  const OwnCall call;
   mutex_.lock();
   WorkOffQueue(/*may_wait=*/true);
   event();

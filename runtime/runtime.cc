@@ -16,6 +16,7 @@
 #include "base/diversion.h"
 #include "base/text.h"
 #include "base/write_signals.h"
+#include "runtime/at_exit.h"
 
 namespace gpumem {
 namespace {
@@ -54,15 +55,17 @@ Runtime* Runtime::Start(absl::FunctionRef<void(Runtime&)> prepare) {
     return nullptr;
   }
 
+  // A child that is forked from here on may find start_mutex locked.
+  pthread_atfork(nullptr, nullptr, [] {
+    running = nullptr;
+    decided = true;
+  });
   LeaveUseMark();
   absl::StatusOr<Settings> settings = ParseSettings(environ);
   if (!settings.ok()) Stop(settings.status().message());
   auto* runtime = new Runtime(*std::move(settings));
   prepare(*runtime);
-  pthread_atfork(nullptr, nullptr, [] { running = nullptr; });
-  std::atexit([] {
-    if (Runtime* started = IfStarted()) started->monitor().Finish();
-  });
+  AtExit([](Runtime& started) { started.monitor().Finish(); });
   running = runtime;
   decided = true;
   return runtime;
@@ -150,9 +153,7 @@ void Runtime::ApplyPolicy(Device& device) {
   if (const absl::Status status = steward_.Adopt(device); !status.ok()) Stop(status.message());
   if (!steward_.needs_thread()) return;
   // Registered this late so that it runs before the CUDA runtime's own handler.
-  std::atexit([] {
-    if (Runtime* started = IfStarted()) started->steward().StopThread();
-  });
+  AtExit([](Runtime& started) { started.steward().StopThread(); });
 }
 
 void Runtime::Announce(Device& device) {

@@ -1,8 +1,9 @@
-#include <algorithm>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "include/gpumem.h"
 #include "policies/settings.h"
+#include "runtime/own_call.h"
 #include "runtime/runtime.h"
 #include "shim/python/interpreter.h"
 
@@ -11,9 +12,14 @@ using gpumem::Runtime;
 
 namespace {
 
-Monitor::Stats CurrentStats() {
+// Does nothing without a runtime, or in a signal handler that has interrupted it.
+void WithRuntime(absl::FunctionRef<void(Runtime&)> work) {
   Runtime* runtime = Runtime::IfStarted();
-  return runtime ? runtime->monitor().GetStats() : Monitor::Stats();
+  if (runtime == nullptr || gpumem::OwnCall::IsUnderWay()) return;
+  const gpumem::Uncancellable uncancellable;
+  const gpumem::OwnCall call;
+  runtime->driver_blocks().FinishPutOffFrees();
+  work(*runtime);
 }
 
 }  // namespace
@@ -21,32 +27,43 @@ Monitor::Stats CurrentStats() {
 int gpumem_is_active() { return Runtime::IfStarted() || !gpumem::IsSwitchedOff() ? 1 : 0; }
 
 void gpumem_step() {
-  Runtime* runtime = Runtime::IfStarted();
-  if (runtime && runtime->monitor().OnExplicitStep() == Monitor::Next::kStop) {
-    gpumem::python::EndProcess();
-  }
+  Monitor::Next next = Monitor::Next::kContinue;
+  WithRuntime([&](Runtime& runtime) { next = runtime.monitor().OnExplicitStep(); });
+  if (next == Monitor::Next::kStop) gpumem::python::EndProcess();
 }
 
 void gpumem_release() {
-  if (Runtime* runtime = Runtime::IfStarted()) runtime->steward().ReleaseIdle();
+  WithRuntime([](Runtime& runtime) { runtime.steward().ReleaseIdle(); });
 }
 
 size_t gpumem_explain(char* text, size_t capacity) {
-  Runtime* runtime = Runtime::IfStarted();
-  const std::string whole = runtime ? runtime->explainer().Explain() : "";
-  if (text != nullptr && capacity > 0) text[whole.copy(text, capacity - 1)] = '\0';
-  return whole.size();
+  if (text == nullptr) capacity = 0;
+  if (capacity > 0) text[0] = '\0';
+  size_t length = 0;
+  WithRuntime([&](Runtime& runtime) {
+    const std::string whole = runtime.explainer().Explain();
+    if (capacity > 0) text[whole.copy(text, capacity - 1)] = '\0';
+    length = whole.size();
+  });
+  return length;
 }
 
-int64_t gpumem_steps() { return CurrentStats().steps; }
+int64_t gpumem_steps() {
+  int64_t steps = 0;
+  WithRuntime([&](Runtime& runtime) { steps = runtime.monitor().GetStats().steps; });
+  return steps;
+}
 
 int gpumem_stats(gpumem_device_stats* devices, int capacity) {
-  const Monitor::Stats stats = CurrentStats();
-  const auto count = static_cast<int>(stats.devices.size());
-  for (int i = 0; devices != nullptr && i < std::min(count, capacity); ++i) {
-    const Monitor::DeviceStats& on = stats.devices[i];
-    devices[i] = {on.device, on.live.count(), on.peak_live.count(), on.held.count(),
-                  on.peak_held.count()};
-  }
+  int count = 0;
+  WithRuntime([&](Runtime& runtime) {
+    for (const Monitor::DeviceStats& on : runtime.monitor().GetStats().devices) {
+      if (devices != nullptr && count < capacity) {
+        devices[count] = {on.device, on.live.count(), on.peak_live.count(), on.held.count(),
+                          on.peak_held.count()};
+      }
+      ++count;
+    }
+  });
   return count;
 }

@@ -5,6 +5,7 @@
 
 #include <cuda.h>
 
+#include "runtime/own_call.h"
 #include "shim/entry.h"
 
 // Each entry is X(function, exported symbol, name and version for cuGetProcAddress, which default
@@ -190,18 +191,16 @@ inline CUstream PerThread(CUstream stream) {
   return stream == nullptr ? CU_STREAM_PER_THREAD : stream;
 }
 
-inline constinit thread_local bool inside_hook = false;
-
 // Runs `handle(runtime, forward)`, or just `forward()` when gpumem is not running, or when the
-// driver or a profiler calls a hook from within one of gpumem's own calls.
+// hook is called from within one of gpumem's own calls.
 template <typename Forward, typename Handle>
 CUresult Intercept(Forward forward, Handle handle) {
   Runtime* runtime = Runtime::IfStarted();
-  if (runtime == nullptr || inside_hook) return forward();
-  inside_hook = true;
-  const CUresult result = handle(*runtime, forward);
-  inside_hook = false;
-  return result;
+  if (runtime == nullptr || OwnCall::IsUnderWay()) return forward();
+  const Uncancellable uncancellable;
+  const OwnCall call;
+  runtime->driver_blocks().FinishPutOffFrees();
+  return handle(*runtime, forward);
 }
 
 }  // namespace gpumem::hooks

@@ -32,8 +32,14 @@ CUresult AllocateOnStream(CUdeviceptr* address, size_t size, CUmemoryPool pool, 
   });
 }
 
+// Intercept would forward a free that interrupts gpumem, but the driver cannot free our blocks.
+bool PutOffFree(CUdeviceptr address) {
+  Runtime* runtime = OwnCall::IsUnderWay() ? Runtime::IfStarted() : nullptr;
+  return runtime != nullptr && runtime->driver_blocks().PutOffFree(Address(address));
+}
+
 CUresult FreeOnStream(CUdeviceptr address, CUstream stream, Forward real) {
-  if (xla::IsPrimingAddress(address)) return CUDA_SUCCESS;
+  if (xla::IsPrimingAddress(address) || PutOffFree(address)) return CUDA_SUCCESS;
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
     return runtime.driver_blocks().FreeOnStream(Address(address), stream, forward);
   });
@@ -73,6 +79,7 @@ CUresult MemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, size_t
 }
 
 CUresult MemFree(CUdeviceptr address) {
+  if (PutOffFree(address)) return CUDA_SUCCESS;
   return Intercept([&] { return Cuda().MemFree(address); },
                    [&](Runtime& runtime, Forward forward) {
                      return runtime.driver_blocks().Free(Address(address), forward);

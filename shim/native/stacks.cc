@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
+#include "base/loader_walk.h"
 #include "shim/native/own_code.h"
 #include "shim/native/symbols.h"
 
@@ -106,6 +107,7 @@ class NativeStacks final : public StackSource {
     if (const std::optional<SiteId> site = known->Find(top)) return {*site};
 
     const int callers_errno = errno;
+    const LoaderWalk no_fork;
     const std::vector<Call> calls = Unwind(top);
     std::vector<Frame> frames;
     for (const Call& call : calls) {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "runtime/framework_call.h"
+#include "runtime/own_call.h"
 #include "shim/pytorch/cache.h"
 #include "shim/pytorch/failures.h"
 #include "shim/pytorch/recording.h"
@@ -30,9 +31,12 @@ void TellProfiler(const Device& device, Address address, Bytes change, Statistic
 // False if `pointer` is not a live block of the arena.
 bool FreeInArena(Device& device, void* pointer) {
   if (Runtime::IfStarted() == nullptr) return true;  // A forked child's copy of a tensor.
+  // As when a signal handler's exit() destroys a static tensor. The block is not used again.
+  if (OwnCall::IsUnderWay()) return true;
   Adapter& adapter = Get();
   const Address address = AddressOf(pointer);
   if (adapter.recording.load(std::memory_order_relaxed)) RecordFree(device, address);
+  const OwnCall call;
   adapter.runtime.monitor().OnFree(device.ordinal(), address);
   const std::optional<Bytes> requested = device.arena()->Free(address);
   if (!requested) return false;
@@ -116,16 +120,23 @@ void* AllocateInArena(DeviceIndex index, size_t requested, CUstream handle) {
 
   Arena& arena = *device->arena();
   if (size > arena.idle()) CollectSentTensors();
-  const absl::StatusOr<Address> first = arena.Allocate(size, *stream);
+  // No OwnCall spans Python or another part of PyTorch that may free tensors.
+  const absl::StatusOr<Address> first = [&] {
+    const OwnCall call;
+    return arena.Allocate(size, *stream);
+  }();
   const std::optional<Address> address =
       first.ok() ? *first : AllocateOnFullDevice(*device, size, {*stream, handle}, first);
   if (!address) return nullptr;
 
-  device->UpdatePeak();
-  runtime.steward().OnTraffic();
-  TellProfiler(*device, *address, Arena::Footprint(size),
-               adapter.statistics[index].CountAllocation(size, arena));
-  runtime.monitor().OnAllocate(index, *address, size, reinterpret_cast<uintptr_t>(handle));
+  {
+    const OwnCall call;
+    device->UpdatePeak();
+    runtime.steward().OnTraffic();
+    TellProfiler(*device, *address, Arena::Footprint(size),
+                 adapter.statistics[index].CountAllocation(size, arena));
+    runtime.monitor().OnAllocate(index, *address, size, reinterpret_cast<uintptr_t>(handle));
+  }
   if (adapter.recording.load(std::memory_order_relaxed)) {
     RecordAllocation(*device, *address, size, handle);
   }

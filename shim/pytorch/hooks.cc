@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/dynamic_symbols.h"
+#include "runtime/own_call.h"
 #include "shim/entry.h"
 #include "shim/pytorch/adapter.h"
 #include "shim/pytorch/failures.h"
@@ -108,9 +109,10 @@ void ReportMemoryUsage(void* pointer, int64_t size, size_t total_allocated, size
 
   Runtime* runtime = Runtime::IfStarted();
   if (runtime == nullptr || runtime->tensors() == Tensors::kUnseen ||
-      where.type != TorchDevice::kCuda || size == 0) {
+      where.type != TorchDevice::kCuda || size == 0 || OwnCall::IsUnderWay()) {
     return;
   }
+  const OwnCall call;
   Device* device = runtime->device(where.index);
   if (device == nullptr) return;
   runtime->Announce(*device);

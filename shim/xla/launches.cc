@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/mutex.h"
+#include "runtime/own_call.h"
 #include "shim/python/interpreter.h"
 
 namespace gpumem::xla {
@@ -40,7 +41,10 @@ Error* ForwardShared(const Call& call, Execute& arguments) {
 
 Error* Launch(Runtime& runtime, const Plugin& plugin, Execute& arguments) {
   if (runtime.monitor().OnLaunchBegin() == Monitor::Next::kStop) python::EndProcess();
-  const Bytes live = runtime.steward().OnLaunchBegin(arguments.loaded);
+  const Bytes live = [&] {
+    const OwnCall turning;
+    return runtime.steward().OnLaunchBegin(arguments.loaded);
+  }();
   const Bytes allocated_before = runtime.driver_blocks().ever_allocated();
   const Call call{plugin, arguments};
   const Call* const outer = std::exchange(own_call, &call);

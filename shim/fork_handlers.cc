@@ -1,0 +1,79 @@
+// Runs all of the library's fork handlers, jemalloc's too. The linker sends their pthread_atfork
+// calls here, for two reasons.
+//
+// Handlers prepare in the reverse order of their registration, and ours register at CUDA's first
+// use. Left alone they would lock before the program's do, and a handler that then waits for a
+// thread which is allocating would deadlock. So one stands in for them from when the library loads.
+//
+// And a fork in a signal handler that has interrupted gpumem must take no lock, since its own
+// thread may hold it. Such a child can only execute a program or exit.
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <ranges>
+#include <span>
+
+#include "base/mutex.h"
+#include "runtime/own_call.h"
+
+namespace gpumem {
+
+using ForkHandler = void (*)();
+
+// NOLINTBEGIN(misc-use-internal-linkage): the linker looks for these names.
+int RealAtFork(ForkHandler, ForkHandler, ForkHandler) __asm__("__real_pthread_atfork");
+int AddForkHandlers(ForkHandler prepare, ForkHandler parent,
+                    ForkHandler child) __asm__("__wrap_pthread_atfork");
+// NOLINTEND(misc-use-internal-linkage)
+
+namespace {
+
+struct Handlers {
+  ForkHandler prepare;
+  ForkHandler parent;
+  ForkHandler child;
+};
+
+constinit std::array<Handlers, 8> table{};
+constinit std::atomic<size_t> table_size = 0;
+constinit Mutex table_mutex;  // Held to add to the table, and throughout a prepared fork.
+constinit thread_local int unprepared_forks = 0;
+
+std::span<const Handlers> Registered() { return std::span(table).first(table_size); }
+
+void Prepare() {
+  if (table_size == 0 || OwnCall::IsUnderWay()) {
+    ++unprepared_forks;
+    return;
+  }
+  table_mutex.lock();
+  for (const Handlers& handlers : std::views::reverse(Registered())) {
+    if (handlers.prepare != nullptr) handlers.prepare();
+  }
+}
+
+void Resume(ForkHandler Handlers::* side) {
+  const bool prepared = unprepared_forks == 0;
+  if (!prepared) --unprepared_forks;
+  for (const Handlers& handlers : Registered()) {
+    if (handlers.*side != nullptr && (prepared || handlers.prepare == nullptr)) (handlers.*side)();
+  }
+  if (prepared || side == &Handlers::child) table_mutex.unlock();
+}
+
+[[gnu::constructor]] void StandIn() {
+  RealAtFork(Prepare, [] { Resume(&Handlers::parent); }, [] { Resume(&Handlers::child); });
+}
+
+}  // namespace
+
+int AddForkHandlers(ForkHandler prepare, ForkHandler parent, ForkHandler child) {
+  const MutexLock lock(table_mutex);
+  if (table_size == table.size()) return ENOMEM;
+  table[table_size] = {prepare, parent, child};
+  ++table_size;
+  return 0;
+}
+
+}  // namespace gpumem
