@@ -83,7 +83,9 @@ std::vector<python::Object*> Symbolize(const std::vector<Traceback>& tracebacks)
 
   void* library = dlopen("libtorch_python.so", RTLD_LAZY | RTLD_NOLOAD);
   if (library != nullptr && std::ranges::all_of(objects, IsCapturedTraceback) &&
-      BindSymbol(library, "_ZdlPv", delete_storage) &&
+      // A program's or a preload's own operator delete overrides the one that PyTorch links to.
+      (BindSymbol(RTLD_DEFAULT, "_ZdlPv", delete_storage) ||
+       BindSymbol(library, "_ZdlPv", delete_storage)) &&
       BindSymbol(library, "_ZN5torch12py_symbolizeERSt6vectorIPNS_17CapturedTracebackESaIS2_EE",
                  symbolize)) {
     try {
