@@ -4,6 +4,10 @@
 #include <memory>
 #include <vector>
 
+#ifdef GPUMEM_ADDRESS_SANITIZER
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace gpumem {
 
 // Storage for the nodes of linked structures: they never move, cost no header, and come and go in
@@ -15,6 +19,9 @@ class NodePool {
   Node& New() {
     if (spare_ == nullptr) Grow();
     Node& node = *spare_;
+#ifdef GPUMEM_ADDRESS_SANITIZER
+    __asan_unpoison_memory_region(&node, sizeof(node));
+#endif
     spare_ = static_cast<Node*>(node.next);
     return node;
   }
@@ -22,6 +29,9 @@ class NodePool {
   void Delete(Node& node) {
     node.next = spare_;
     spare_ = &node;
+#ifdef GPUMEM_ADDRESS_SANITIZER
+    __asan_poison_memory_region(&node, sizeof(node));
+#endif
   }
 
  private:

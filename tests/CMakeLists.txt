@@ -17,3 +17,5 @@ endfunction()
 foreach(folder base driver sharing allocator policies diagnosis trace shim simulator gpu fuzz)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(process)
+add_subdirectory(sanitizers)  # Last, since it copies the others.

@@ -59,4 +59,15 @@ GPUSIM_EXPORT CUresult gpusimReportOperator(const char* name, uint64_t mark, CUd
   });
 }
 
+// What this process holds now.
+GPUSIM_EXPORT CUresult gpusimHoldings(uint64_t* reserved_bytes, uint64_t* mappings,
+                                      uint64_t* handles, uint64_t* events) {
+  return Enter(__func__, [&](Model& model) {
+    Deref(reserved_bytes) = model.space.ReservedBytes();
+    Deref(mappings) = model.virtual_memory.mapping_count();
+    Deref(handles) = model.virtual_memory.handle_count();
+    Deref(events) = model.contexts.events().live_count();
+  });
+}
+
 }  // namespace gpusim

@@ -70,6 +70,12 @@ class AddressSpace {
   // The base and size of the reservation around `address`, or null.
   const std::pair<const uint64_t, uint64_t>* FindReservation(uint64_t address) const;
 
+  uint64_t ReservedBytes() const {
+    uint64_t total = 0;
+    for (const auto& [base, size] : reservations_) total += size;
+    return total;
+  }
+
   // Whether `address` is a device's, mapped or not.
   bool IsDeviceAddress(uint64_t address) const;
 

@@ -69,6 +69,8 @@ class HandleTable {
     }
   }
 
+  size_t live_count() const { return objects_.size() - vacant_.size(); }
+
  private:
   static constexpr uintptr_t kStride = 64;
 

@@ -54,6 +54,9 @@ class VirtualMemory {
   int GetAccess(uint64_t address, int device);
   void Unmap(uint64_t base, uint64_t size);
 
+  size_t handle_count() const { return referenced_.size(); }
+  size_t mapping_count() const { return mapped_.size(); }
+
  private:
   // Lives while it has a reference or a mapping.
   struct Physical {

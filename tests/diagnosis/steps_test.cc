@@ -1,6 +1,9 @@
 #include <gtest/gtest.h>
 #include <malloc.h>
 
+#include <cstdlib>
+#include <string>
+
 #include "tests/diagnosis/program.h"
 
 namespace gpumem {
@@ -192,7 +195,9 @@ TEST_F(Steps, LeaveNothingBehindInMemory) {
     return heap.uordblks + heap.hblkhd;
   };
   const size_t settled = heap_after(100);
-  EXPECT_LT(heap_after(20'000), settled + 10'000);  // Less than a byte a step.
+  const char* count = std::getenv("SOAK_STEPS");
+  // Less than a byte a step.
+  EXPECT_LT(heap_after(count == nullptr ? 20'000 : std::stoi(count)), settled + 10'000);
 }
 
 }  // namespace

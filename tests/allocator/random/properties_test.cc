@@ -23,7 +23,8 @@ uint64_t FromEnvironment(const char* name, uint64_t otherwise) {
 
 void ExpectSafeAndLossless(JobOptions options) {
   const uint64_t first = FromEnvironment("RANDOM_SEED", 0);
-  const uint64_t jobs = FromEnvironment("RANDOM_JOBS", 12);
+  constexpr uint64_t kUsualJobs = 12;
+  const uint64_t jobs = FromEnvironment("RANDOM_JOBS", kUsualJobs);
   options.operations = 10'000;
   options.check_period = 64;
   JobOutcome sum;
@@ -39,7 +40,7 @@ void ExpectSafeAndLossless(JobOptions options) {
   }
   std::cout << sum.operations << " operations, " << sum.refusals << " refusals, " << sum.faults
             << " faults, " << sum.pages_mapped << " pages mapped, " << sum.plans << " plans\n";
-  EXPECT_GT(sum.refusals, 0);
+  EXPECT_TRUE(sum.refusals > 0 || jobs < kUsualJobs);  // Not every job fills its device.
   EXPECT_GT(sum.pages_mapped, sum.pages_created);
   EXPECT_EQ(sum.faults > 0, options.faults);
   EXPECT_EQ(sum.plans > 0, options.repeating);
