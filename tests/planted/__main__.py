@@ -39,10 +39,16 @@ def copy_checkout():
 
 def first_failure(suites):
     for targets, suite in suites:
-        subprocess.run(["ninja", "--quiet", *targets], cwd=COPY / "build", check=True)
-        done = subprocess.run(suite, cwd=COPY, capture_output=True, text=True, check=False)
+        if subprocess.call(["ninja", *targets], cwd=COPY / "build", stdout=subprocess.DEVNULL):
+            sys.exit(f"plant-bugs: the build in {COPY} failed")
+        limit = ["timeout", "90"] if suite[:2] == ARENA_TEST else []  # Ends a deadlock.
+        done = subprocess.run(
+            [*limit, *suite], cwd=COPY, capture_output=True, text=True, check=False
+        )
         if done.returncode != 0:
-            return re.findall(r"^(?:\[ RUN +\]|FAILED) (\S+)", done.stdout, re.M)[-1]
+            # A test that crashes or hangs is the last to start.
+            failed = re.findall(r"^(?:\[  FAILED  \]|FAILED) (\S+)", done.stdout, re.M)
+            return failed[0] if failed else re.findall(r"RUN +\] (\S+)", done.stdout)[-1]
     return None
 
 

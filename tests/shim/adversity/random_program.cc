@@ -201,7 +201,12 @@ void Worker::Allocate(std::vector<Owned>& into, Dice& dice) {
   OK(result);
   CHECK(block.address % 256 == 0);
   model_.NoteAlive(block);
-  WritePattern(block, stream);
+  // Unlike a copy to the host, a peer's write needs access to every page.
+  const bool by_peer = OneIn(dice, 4) && model_.peers;
+  CUstream writer = by_peer ? streams_[StreamOn(1 - DeviceOf(owned.home), luck_)] : stream;
+  WaitFor(writer, stream);
+  WritePattern(block, writer);
+  WaitFor(stream, writer);
   into.push_back(std::move(owned));
 }
 
@@ -231,10 +236,7 @@ void Worker::FreeOne(std::vector<Owned>& blocks, Dice& dice) {
   if (owned.stream_ordered) {
     for (const int reader : owned.readers) WaitFor(streams_[last], streams_[reader]);
     OK(cuMemFreeAsync(owned.block.address, Enter(last)));
-  } else {  // It waits only for its own device.
-    for (const int reader : owned.readers) {
-      if (DeviceOf(reader) != DeviceOf(owned.home)) WaitFor(Enter(owned.home), streams_[reader]);
-    }
+  } else {  // It waits for the readers, on peers too.
     OK(cuMemFree(owned.block.address));
   }
 }

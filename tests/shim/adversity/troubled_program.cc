@@ -235,17 +235,23 @@ class Job {
   void Delete(const Block& block, CUstream stream) {
     if (block.address == 0) return;
     inbox_.Read(block, stream);
+    Free(block, stream);
+  }
+
+  static void Free(const Block& block, CUstream stream) {
     Request(
         [&] { return stream ? cuMemFreeAsync(block.address, stream) : cuMemFree(block.address); },
         CUDA_ERROR_INVALID_VALUE);
   }
 
   void MovePages();
+  void SendToAStranger();
   void ServeAPeer();
   void ExpectNothingLost(size_t forfeited);
 
   CUcontext second_ = UsePrimaryContext(1);
   CUstream on_second_ = NewStream();
+  CUdeviceptr landing_ = Allocate(kMiB);
   CUcontext first_ = UsePrimaryContext(0);
   CUstream main_ = NewStream();
   CUstream side_ = NewStream();
@@ -261,6 +267,15 @@ void Job::MovePages() {
   Delete(high, main_);
   Delete(New(12 * kMiB, main_), main_);
   Delete(wall, main_);
+}
+
+// GPU 1 is no peer yet, so only the free tells the library to wait for it.
+void Job::SendToAStranger() {
+  const Block block = New(20 * kMiB, main_);
+  if (block.address == 0) return;
+  WaitFor(on_second_, main_);
+  OK(cuMemcpyPeerAsync(landing_, second_, block.address, first_, 256, on_second_));
+  Free(block, on_second_);
 }
 
 void Job::ServeAPeer() {
@@ -282,13 +297,13 @@ void Job::Run() {
 
   Delete(New(7 * kMiB, nullptr), nullptr);
   MovePages();
-  Delete(New(52 * kMiB, side_), side_);  // Fits only after a wait for the other stream.
+  SendToAStranger();
+  Delete(New(52 * kMiB, side_), side_);  // Fits only after a wait for the other streams.
   ServeAPeer();
   Request([] {
     gpumem_release();
     return CUDA_SUCCESS;
   });
-  MovePages();
   Delete(weights, nullptr);
 
   for (CUstream stream : {on_second_, main_, side_, CUstream{}}) OK(cuStreamSynchronize(stream));
@@ -310,7 +325,7 @@ void Job::ExpectNothingLost(size_t forfeited) {
 }
 
 [[noreturn]] void RunOnce(std::string_view name) {
-  alarm(60);  // Ends a deadlock.
+  alarm(30);  // Ends a deadlock.
   if (name == "refusal") trouble = new FailedCall(CUDA_ERROR_NOT_PERMITTED);
   if (name == "shortage") trouble = new FailedCall(CUDA_ERROR_OUT_OF_MEMORY);
   if (name == "sticky") trouble = new StickyError;
@@ -344,6 +359,7 @@ int main(int argc, char** argv) {
     std::printf("%ld %s %s\n", target, scenarios::HasStruck() ? progress->struck.data() : "none",
                 status == 0 ? verdict : "FAILED");
     all_passed = all_passed && status == 0;
+    if (WIFSIGNALED(status)) break;
   }
   return all_passed ? 0 : 1;
 }
