@@ -16,20 +16,20 @@ CUmemoryPool CurrentPool(int device) {
   return Cuda().DeviceGetMemPool(&pool, device) == CUDA_SUCCESS ? pool : nullptr;
 }
 
-// Gives back what the driver's own pool keeps of the blocks that it has served. False if nothing.
-bool EmptyDriversPool(CUmemoryPool pool, Arena& arena) {
-  const auto reserved = [pool] {
-    const DriverScope scope;
-    cuuint64_t bytes = 0;
-    Cuda().MemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
-    return bytes;
-  };
-  const cuuint64_t before = reserved();
-  if (before == 0) return false;
+// Whether the driver's own pool keeps freed memory, from blocks that the arena could not serve.
+bool KeepsMemory(CUmemoryPool pool) {
+  const DriverScope scope;
+  cuuint64_t reserved = 0;
+  cuuint64_t used = 0;
+  Cuda().MemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
+  Cuda().MemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used);
+  return reserved >= used + Page::kSmallest.size();
+}
+
+void EmptyDriversPool(CUmemoryPool pool, Arena& arena) {
   arena.WaitForAllStreams().IgnoreError();  // A pool keeps what the host has not seen freed.
   const DriverScope scope;
   Cuda().MemPoolTrimTo(pool, 0);
-  return reserved() < before;
 }
 
 // The driver packs small blocks together, and gives each of the others whole pages.
@@ -121,7 +121,8 @@ CUresult DriverBlocks::ServeOrForward(CUdeviceptr* address, Block block, CudaCon
   if (arena != nullptr && serve_on) {
     absl::StatusOr<Address> served = arena->Allocate(block.size, *serve_on);
     if (absl::IsResourceExhausted(served.status()) && block.pool != nullptr &&
-        EmptyDriversPool(block.pool, *arena)) {
+        KeepsMemory(block.pool)) {
+      EmptyDriversPool(block.pool, *arena);
       served = arena->Allocate(block.size, *serve_on);
     }
     if (served.ok()) {
@@ -134,9 +135,10 @@ CUresult DriverBlocks::ServeOrForward(CUdeviceptr* address, Block block, CudaCon
       return CUDA_SUCCESS;
     }
     // The driver's pool would keep the memory after its free, beyond the limit and any policy. A
-    // framework's cap, though, is not meant for this request.
+    // framework's cap, though, is not meant for this request; and what the pool could not give
+    // back, it may still reuse.
     const std::optional<Limit> limit = block.device->limit();
-    if (!block.context && absl::IsResourceExhausted(served.status()) &&
+    if (!block.context && absl::IsResourceExhausted(served.status()) && !KeepsMemory(block.pool) &&
         !(IsOverLimit(served.status()) && limit && limit->from_framework)) {
       runtime_.explainer().OnDriverOutOfMemory(*block.device, block.size);
       return CUDA_ERROR_OUT_OF_MEMORY;

@@ -1,4 +1,4 @@
-"""Realistic mistakes, each as one change of text. scripts/plant-bugs shows that tests catch them."""
+"""Realistic mistakes, each one change of text. scripts/plant-bugs shows that tests catch them."""
 
 from typing import NamedTuple
 
