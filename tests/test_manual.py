@@ -45,7 +45,7 @@ def in_checkout(command, **options):
 def test_no_command_is_left_without_a_test():
     here = shown(
         "gpumem ", "scripts/benchmark", "scripts/demo", "scripts/gpu-check",
-        "python3 build/gpu-check/", "scripts/version-matrix",
+        "python3 build/gpu-check/", "scripts/version-matrix", "pip install .",
     )  # fmt: skip
     installing = commands_of(jobs.ROOT / "docs" / "install.md")
     assert set(shown("")) - {*here, *installing} == {"scripts/test"}  # Which runs this.
@@ -78,6 +78,13 @@ def test_a_pages_gpumem_commands_work_in_their_order(page):
             assert re.search("mode replace|[Ff]its|annot tell", job.stderr), command
         else:
             assert job.stdout, command
+
+
+def test_pip_takes_the_checkout_as_a_package():
+    """tests/package/ has pip compile the same tree, which is too slow to do twice."""
+    (command,) = shown("pip install .")
+    job = in_checkout(f"{command} --dry-run --no-build-isolation --check-build-dependencies")
+    assert "Would install libgpumem-" in job.stdout
 
 
 def test_the_demo_finds_the_leak():

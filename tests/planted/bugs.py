@@ -45,9 +45,7 @@ BUGS = {
     "plan-takes-back-a-shared-block": Bug(
         ARENA, "!block->shared && user == block->stream", "user == block->stream"
     ),
-    "streams-share-one-name": Bug(
-        "driver/context_table.cc", "{{(*context)->id(), id}, handle}", "{{1, 0}, handle}"
-    ),
+    "streams-share-one-name": Bug("driver/context_table.cc", "{(*context)->id(), id}", "{1, 0}"),
     # Pages.
     "early-unmap": Bug(
         HEAP,
