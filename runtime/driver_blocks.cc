@@ -1,5 +1,6 @@
 #include "runtime/driver_blocks.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "driver/cuda_api.h"
@@ -16,14 +17,15 @@ CUmemoryPool CurrentPool(int device) {
   return Cuda().DeviceGetMemPool(&pool, device) == CUDA_SUCCESS ? pool : nullptr;
 }
 
-// Whether the driver's own pool keeps freed memory, from blocks that the arena could not serve.
-bool KeepsMemory(CUmemoryPool pool) {
+// The whole pages that the driver's own pool keeps of its freed blocks.
+Bytes KeptBy(CUmemoryPool pool) {
+  if (pool == nullptr) return {};
   const DriverScope scope;
   cuuint64_t reserved = 0;
   cuuint64_t used = 0;
   Cuda().MemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
   Cuda().MemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used);
-  return reserved >= used + Page::kSmallest.size();
+  return RoundDown(Bytes::FromSize(reserved - std::min(used, reserved)), Page::kSmallest);
 }
 
 void EmptyDriversPool(CUmemoryPool pool, Arena& arena) {
@@ -120,8 +122,7 @@ CUresult DriverBlocks::ServeOrForward(CUdeviceptr* address, Block block, CudaCon
   Arena* arena = runtime_.ArenaFor(context).value_or(nullptr);
   if (arena != nullptr && serve_on) {
     absl::StatusOr<Address> served = arena->Allocate(block.size, *serve_on);
-    if (absl::IsResourceExhausted(served.status()) && block.pool != nullptr &&
-        KeepsMemory(block.pool)) {
+    if (absl::IsResourceExhausted(served.status()) && KeptBy(block.pool) > Bytes()) {
       EmptyDriversPool(block.pool, *arena);
       served = arena->Allocate(block.size, *serve_on);
     }
@@ -138,7 +139,8 @@ CUresult DriverBlocks::ServeOrForward(CUdeviceptr* address, Block block, CudaCon
     // framework's cap, though, is not meant for this request; and what the pool could not give
     // back, it may still reuse.
     const std::optional<Limit> limit = block.device->limit();
-    if (!block.context && absl::IsResourceExhausted(served.status()) && !KeepsMemory(block.pool) &&
+    if (!block.context && absl::IsResourceExhausted(served.status()) &&
+        KeptBy(block.pool) == Bytes() &&
         !(IsOverLimit(served.status()) && limit && limit->from_framework)) {
       runtime_.explainer().OnDriverOutOfMemory(*block.device, block.size);
       return CUDA_ERROR_OUT_OF_MEMORY;
@@ -146,7 +148,7 @@ CUresult DriverBlocks::ServeOrForward(CUdeviceptr* address, Block block, CudaCon
     // The driver's smaller pages may still fit. If not, the error should be its own.
   }
   const CUresult result = runtime_.steward().RetryWithRoom(
-      block.device->ordinal(), block.size,
+      block.device->ordinal(), std::max(block.size - KeptBy(block.pool), Bytes()),
       [&] { return block.device->ForwardWithinLimit(DriversFootprint(block.size), forward); });
   if (result == CUDA_SUCCESS) {
     ChargeCaller(block, DriversFootprint(block.size));

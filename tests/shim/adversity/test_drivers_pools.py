@@ -24,6 +24,17 @@ make("cuMemAllocAsync", 6 * GIB, 0)
     assert (calls["cuMemAllocFromPoolAsync"], calls.get("cuMemAllocAsync", 0)) == (1, 0)
 
 
+def test_a_created_pool_adds_the_arenas_idle_memory_to_what_it_has_kept():
+    source = """
+start()
+pool = make("cuMemPoolCreate", (c_int * 22)(1, 0, 1, 0))
+fill_and_keep(pool, 4 * GIB)
+call("cuMemFree_v2", allocate(3 * GIB))
+finish(result("cuMemAllocFromPoolAsync", byref(c_uint64()), 7 * GIB, pool, 0))
+"""
+    assert simulate(KEEP + source, env=ON).result == 0
+
+
 def test_a_failure_blames_what_a_created_pool_has_kept():
     source = """
 start()
