@@ -1,6 +1,7 @@
 """Python's collector frees tensors, and their finalizers allocate, inside each of the library's
 callbacks. Prints what was seen, as JSON."""
 
+import collections
 import contextlib
 import gc
 import json
@@ -13,38 +14,38 @@ import gpumem
 import torch
 
 MIB = 1 << 20
-finalized_in = set()
+MOST_TENSORS_IN_A_PLACE = 200
+finalized_in = collections.Counter()
 littering = True
 
 
 class Litter:
     """Only the collector can free it, and its finalizer leaves another."""
 
-    def __init__(self):
+    def __init__(self, with_tensor=True):
         self.cycle = self
-        self.tensor = torch.empty(4096, device="cuda")
+        self.tensor = torch.empty(4096, device="cuda") if with_tensor else None
 
     def __del__(self):
-        frame = sys._getframe()
-        while frame := frame.f_back:
-            if (file := frame.f_code.co_filename).startswith("<gpumem"):
-                finalized_in.add(file)
-            elif frame.f_code.co_name == "observer":
-                finalized_in.add("observer")
+        frame = sys._getframe().f_back or sys._getframe()
+        file, function = frame.f_code.co_filename, frame.f_code.co_name
+        place = file if file.startswith("<gpumem") else "observer" if function == "observer" else ""
+        if self.tensor is not None:
+            finalized_in[place] += 1
         if littering:
-            Litter()
+            Litter(with_tensor=finalized_in[place] < MOST_TENSORS_IN_A_PLACE)
 
 
 def observer(*_):
     Litter()
-    gc.collect(0)
+    gc.collect()
     torch.cuda.memory_stats()
     gpumem.explain()
 
 
 def allocate_until(stop):
-    while not stop.wait(0.001):
-        Litter()
+    while not stop.wait(0.01):
+        torch.empty(4096, device="cuda")
 
 
 def main():
@@ -86,7 +87,7 @@ def main():
     gc.collect()
     left = torch.cuda.memory_stats()["allocation.all.current"] - before
     agree = gpumem.stats()["devices"][0]["live_bytes"] == torch.cuda.memory_allocated()
-    print(json.dumps({"finalized_in": sorted(finalized_in), "left": left, "agree": agree}))
+    print(json.dumps({"finalized_in": sorted(+finalized_in), "left": left, "agree": agree}))
     Litter()  # For the collection as Python shuts down.
     time.sleep(0.2)  # For the backward thread; see jobs.python.
 
