@@ -54,7 +54,8 @@ absl::StatusOr<StreamId> Arena::TakeByMapping(Bytes size, StreamId stream, LiveB
     // On a full device, the plan gives way, and a small block takes any room that there is.
     planner_.Abandon();
     status = heap_.Take(size, stream, block);
-    // Idle pages can keep reservations from being exchanged for a larger one.
+    // Idle pages can be too large for the addresses that are left, or keep reservations from being
+    // exchanged for a larger one.
     if (IsOutOfAddresses(status) && heap_.Trim(Bytes()) > Bytes()) {
       status = heap_.Take(size, stream, block);
     }

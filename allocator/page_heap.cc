@@ -95,8 +95,12 @@ absl::Status PageHeap::Take(Bytes size, StreamId stream, Cut& cut) {
   const auto alone = StopRemapping();
   // The last idle page may reach past the block, and must not be left out for want of addresses.
   const Bytes roomy = size + PageSizes::kLargest;
-  if (free_.Largest(kUnmapped).size() < roomy) AddAddresses(roomy).IgnoreError();
-  return TakeByMapping(size, stream, {}, cut);
+  absl::Status room;
+  if (free_.Largest(kUnmapped).size() < roomy) room = AddAddresses(roomy);
+  const absl::Status status = TakeByMapping(size, stream, {}, cut);
+  const bool left_out =
+      absl::IsResourceExhausted(status) && IsOutOfAddresses(room) && IdlePages({}) > Bytes();
+  return left_out ? room : status;
 }
 
 std::vector<Range> PageHeap::TakeScraps(Bytes least, StreamId stream) {
