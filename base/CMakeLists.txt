@@ -3,7 +3,7 @@ add_library(gpumem_base STATIC
   process_identity.cc read_file.cc said_on_host.cc text.cc units.cc)
 target_link_libraries(gpumem_base PUBLIC
   absl::btree absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::function_ref
-  absl::inlined_vector absl::int128 absl::span absl::status absl::statusor absl::str_format
+  absl::int128 absl::span absl::status absl::statusor absl::str_format
   absl::strings Threads::Threads ${CMAKE_DL_LIBS})
 
 # Linked into libgpumem.so alone.

@@ -99,7 +99,7 @@ LineFile LineFile::Adopt(int descriptor) {
   }
   struct stat status{};
   fstat(descriptor, &status);
-  return {descriptor, Inode(status.st_dev, status.st_ino)};
+  return {descriptor, Inode{status.st_dev, status.st_ino}};
 }
 
 LineFile::LineFile(LineFile&& other) noexcept
@@ -121,7 +121,7 @@ std::optional<mode_t> LineFile::Type() const {
   // A standard error that was inherited or redirected is not close-on-exec. A file that took its
   // number after it was closed nearly always is.
   const bool is_ours =
-      inode_ ? inode_ == Inode(status.st_dev, status.st_ino)
+      inode_ ? inode_ == Inode{status.st_dev, status.st_ino}
              : (fcntl(descriptor_, F_GETFD) & FD_CLOEXEC) == 0 || isatty(descriptor_) != 0;
   return is_ours ? std::optional(status.st_mode) : std::nullopt;
 }

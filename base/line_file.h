@@ -45,7 +45,12 @@ class LineFile {
   bool is_standard_error() const { return !inode_; }
 
  private:
-  using Inode = std::pair<dev_t, ino_t>;
+  struct Inode {
+    dev_t device;
+    ino_t number;
+
+    bool operator==(const Inode&) const = default;
+  };
 
   LineFile(int descriptor, std::optional<Inode> inode) : descriptor_(descriptor), inode_(inode) {}
 

@@ -111,7 +111,7 @@ Outcome ApplyGate(const Gate& gate, const std::string& verdicts, const Outcome& 
 absl::StatusOr<Outcome> RunPrepared(const Job& job, ScratchFolder& scratch) {
   const std::string marker = scratch.Entry("used");
   const std::string outer_marker(absl::NullSafeStringView(std::getenv(kUseMarkerVariable)));
-  const absl::Status status = ExportEmptyFile(kUseMarkerVariable, marker);
+  absl::Status status = ExportEmptyFile(kUseMarkerVariable, marker);
   if (!status.ok()) return status;
 
   const Outcome outcome = RunToEnd(job.command);

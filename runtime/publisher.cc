@@ -85,8 +85,8 @@ Publisher::Publisher(std::string_view report_path, const ProcessIdentity& proces
     // If the command has ended, so has its folder, which must not come back.
     absl::StatusOr<LineFile> file =
         access(path, W_OK) == 0 ? LineFile::Open(path) : absl::NotFoundError(path);
-    if (file.ok()) verdicts_ = *std::move(file);
     verdicts_have_steps_ = file.ok() && std::getenv("LIBGPUMEM_VERDICTS_HAVE_STEPS") != nullptr;
+    if (file.ok()) verdicts_ = *std::move(file);
   }
   if (report_path.empty()) return;
   report_path_ = ExpandOutputPath(report_path, process, ".jsonl");

@@ -88,7 +88,7 @@ absl::StatusOr<PageCosts> MoveAndTimePages(DeviceDriver& device) {
   std::array<PageCosts, kCostRounds> rounds{};
   uint32_t seed = 0;
   for (PageCosts& round : rounds) {
-    const absl::Status status =
+    absl::Status status =
         MoveOnePage(device, {addresses->begin, middle}, {middle, addresses->end}, ++seed, round);
     if (!status.ok()) return status;
   }

@@ -67,7 +67,7 @@ std::vector<Run> SplitIntoRuns(std::span<const Process> processes, std::span<con
     const auto is_its_process = [&](const Process* process) {
       return process->id.pid == fit.pid && process->id.start <= fit.time;
     };
-    const auto run = std::find_if(runs.rbegin(), runs.rend(), [&](const Run& it) {
+    const auto run = std::ranges::find_if(runs.rbegin(), runs.rend(), [&](const Run& it) {
       return std::ranges::any_of(it.processes, is_its_process);
     });
     if (run != runs.rend()) run->fit = fit;

@@ -38,17 +38,17 @@ inline void WritePattern(const Block& block, CUstream stream) {
   OK(cuMemsetD8Async(stripes.last, block.pattern, stripes.width, stream));
 }
 
-// Orders `stream`'s later work behind all that `other` has now.
-inline void WaitFor(CUstream stream, CUstream other) {
-  if (stream == other) return;
+// Orders `waiter`'s later work behind all that `awaited` has now.
+inline void WaitFor(CUstream waiter, CUstream awaited) {
+  if (waiter == awaited) return;
   CUcontext context = nullptr;
   CUevent event = nullptr;
-  OK(cuStreamGetCtx(other, &context));
+  OK(cuStreamGetCtx(awaited, &context));
   OK(cuCtxPushCurrent(context));
   OK(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
-  OK(cuEventRecord(event, other));
+  OK(cuEventRecord(event, awaited));
   OK(cuCtxPopCurrent(&context));
-  OK(cuStreamWaitEvent(stream, event, 0));
+  OK(cuStreamWaitEvent(waiter, event, 0));
   OK(cuEventDestroy(event));
 }
 
@@ -63,11 +63,9 @@ class Inbox {
 
   void Read(const Block& block, CUstream stream) {
     const Stripes stripes(block);
-    CUDA_MEMCPY2D copy{};
-    copy.srcMemoryType = CU_MEMORYTYPE_DEVICE;
+    CUDA_MEMCPY2D copy{.srcMemoryType = CU_MEMORYTYPE_DEVICE, .dstMemoryType = CU_MEMORYTYPE_HOST};
     copy.srcDevice = block.address;
     copy.srcPitch = Stripes::kPitch;
-    copy.dstMemoryType = CU_MEMORYTYPE_HOST;
     copy.dstHost = Expect(stripes.width * stripes.rows, block.pattern);
     copy.dstPitch = copy.WidthInBytes = stripes.width;
     copy.Height = stripes.rows;
