@@ -41,6 +41,10 @@ if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC takes the files of a unity build for headers.
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>")
 endif()
+if(GPUMEM_BUILD_TESTS AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # The compiler then takes more memory and a tenth less time.
+  add_compile_options(--param=ggc-min-expand=1000 --param=ggc-min-heapsize=1048576)
+endif()
 if(GPUMEM_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>")
 endif()

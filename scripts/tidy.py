@@ -21,7 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 CONFIG = ROOT / ".clang-tidy"
 # GCC 12's own stable_sort calls a deprecated function. The compiler still checks our calls.
-FOR_CLANG = ("-Wno-deprecated-declarations", "-Wno-unknown-warning-option")
+FOR_CLANG = ("-Wno-deprecated-declarations", "-Wno-unknown-warning-option", "-Qunused-arguments")
 
 
 @dataclass

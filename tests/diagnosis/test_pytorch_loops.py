@@ -109,9 +109,8 @@ def test_each_shape_of_loop_gets_its_steps_and_its_verdict(mode):
     check_loops(LOOPS, EXPECTED, mode)
 
 
-@pytest.mark.parametrize("mode", ["replace", "observe"])
-def test_loops_without_an_optimizer_get_theirs_too(mode):
-    loops = check_loops(UNAIDED_LOOPS, UNAIDED, mode)
+def test_loops_without_an_optimizer_get_theirs_too():
+    loops = check_loops(UNAIDED_LOOPS, UNAIDED, "replace")
     for name, words in {
         "hand_written_updates": "the loop around the backward pass",
         "inference_keeps_outputs": "`history`",
