@@ -125,14 +125,16 @@ def test_it_holds_no_path_of_this_machine(contents):
 def test_it_runs_on_glibc_2_28(environment):
     toolchain = script("find-toolchain")
     libraries = toolchain / "x86_64-conda-linux-gnu/sysroot/lib64"
-    loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", f"{libraries}:{toolchain}/lib"]
+    search = f"{libraries}:{toolchain}/lib"
+    loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", search]
     compiler = toolchain / "bin/x86_64-conda-linux-gnu-gcc"
     source = installed.CONSUMER / "main.c"
-    jobs.run([compiler, "-g", source, "-I", environment / "include", "-ldl", "-o", "main"])
+    link = f"-Wl,--dynamic-linker={loader[0]},--disable-new-dtags,-rpath={search}"
+    jobs.run([compiler, "-g", source, "-I", environment / "include", link, "-ldl", "-o", "main"])
 
     every_symbol = {"LD_BIND_NOW": "1"}
     jobs.run([*loader, environment / "bin/gpumem", "--version"], env=every_symbol)
-    job = installed.simulate(environment, [*loader, "./main"], env=every_symbol)
+    job = installed.simulate(environment, ["./main"], env=every_symbol)
     assert job.result == {"glibc": "2.28", "live_bytes": 3 * jobs.MIB}
     # The wheel has its own build of libbacktrace.
     assert re.search(r"main\.c:\d+ in main .* allocate\(", job.stderr)

@@ -22,9 +22,9 @@ def test_the_reference_says_what_the_help_does(command):
     help_text = run([GPUMEM, command, "--help"]).stdout
     expected = []
     for flag, values, meaning, variable in re.findall(
-        r"(--[a-z-]+)(\{1\}| \S+)\s+(.*) \[(GPUMEM_\w+)\]", help_text
+        r"(--[a-z-]+)( \S+|)\s+(.*) \[(GPUMEM_\w+)\]", help_text
     ):
-        forms = ["1", "0"] if values == "{1}" else values.strip().split("|")
+        forms = values.strip().split("|") if values else ["1", "0"]
         expected.append(f"| `{variable}` | `{flag}` | `{'`, `'.join(forms)}` | {meaning} |")
     page = (ROOT / "docs/settings.md").read_text().splitlines()
     assert len(expected) == help_text.count("[GPUMEM_") > 0

@@ -203,10 +203,10 @@ void Worker::Allocate(std::vector<Owned>& into, Dice& dice) {
   model_.NoteAlive(block);
   // Unlike a copy to the host, a peer's write needs access to every page.
   const bool by_peer = OneIn(dice, 4) && model_.peers;
-  CUstream writer = by_peer ? streams_[StreamOn(1 - DeviceOf(owned.home), luck_)] : stream;
-  WaitFor(writer, stream);
-  WritePattern(block, writer);
-  WaitFor(stream, writer);
+  CUstream first_user = by_peer ? streams_[StreamOn(1 - DeviceOf(owned.home), luck_)] : stream;
+  WaitFor(first_user, stream);
+  WritePattern(block, first_user);
+  WaitFor(stream, first_user);
   into.push_back(std::move(owned));
 }
 

@@ -147,6 +147,11 @@ def leave_descriptors(count):
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     if count is None:
         return
+    # The library's thread closes what it has sent only after the other process has it.
+    listings = []
+    while len(listings) < 3 or listings[-3] != listings[-1]:
+        time.sleep(0.1)
+        listings.append(sorted(Path("/proc/self/fd").iterdir()))
     numbers = [os.dup(0) for _ in range(count + 1)]
     for number in numbers:
         os.close(number)
