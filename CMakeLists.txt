@@ -11,7 +11,8 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
-set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(GPUMEM_OPTIMIZATION -O2 CACHE STRING "The optimization flag of a release build")
+set(CMAKE_CXX_FLAGS_RELEASE "${GPUMEM_OPTIMIZATION} -DNDEBUG")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -30,6 +31,7 @@ find_package(Threads REQUIRED)
 include(cmake/optional_parts.cmake)
 include(cmake/cuda_headers.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/precompile.cmake)
 
 # From here on, only this project's own code.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
@@ -54,6 +56,11 @@ foreach(layer base driver sharing allocator policies diagnosis trace runtime shi
   add_subdirectory(${layer})
 endforeach()
 add_subdirectory(cmake/install)
+set(precompiled base driver bookkeeping_device sharing allocator policies diagnosis trace_recorder
+  trace_reader trace_replay monitor runtime shim_native shim_python shim_training shim_pytorch
+  shim_xla shim_cuda)
+list(TRANSFORM precompiled PREPEND gpumem_)
+gpumem_precompile(${precompiled} gpumem)
 
 if(GPUMEM_BUILD_TESTS)
   enable_testing()

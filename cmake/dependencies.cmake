@@ -17,7 +17,7 @@ function(gpumem_add_c_library target folder)
   list(TRANSFORM ARGN REPLACE ".+" "${folder}/\\0.c" OUTPUT_VARIABLE sources)
   add_library(${target} STATIC EXCLUDE_FROM_ALL ${sources})
   target_include_directories(${target} SYSTEM PUBLIC "${folder}")
-  target_compile_options(${target} PRIVATE -O2 -w)
+  target_compile_options(${target} PRIVATE ${GPUMEM_OPTIMIZATION} -w)
   set_target_properties(${target} PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
 endfunction()
 
@@ -62,7 +62,7 @@ ExternalProject_Add(jemalloc_build
     --with-malloc-conf=narenas:4,dss:disabled,thp:never
     # Renaming the attribute drops jemalloc's constructor, so that it starts at its first use and
     # costs nothing in processes that never use CUDA.
-    "EXTRA_CFLAGS=-g0 -O2 -w -Dconstructor=unused"
+    "EXTRA_CFLAGS=-g0 ${GPUMEM_OPTIMIZATION} -w -Dconstructor=unused"
   BUILD_COMMAND make -j2 lib/libjemalloc_pic.a
   INSTALL_COMMAND ""
   BUILD_BYPRODUCTS "${jemalloc_dir}/lib/libjemalloc_pic.a"

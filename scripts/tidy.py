@@ -22,6 +22,8 @@ ROOT = Path(__file__).resolve().parent.parent
 CONFIG = ROOT / ".clang-tidy"
 # GCC 12's own stable_sort calls a deprecated function. The compiler still checks our calls.
 FOR_CLANG = ("-Wno-deprecated-declarations", "-Wno-unknown-warning-option", "-Qunused-arguments")
+# Clang cannot read GCC's.
+PRECOMPILED_HEADER = r'-include (\S+|"[^"]+)/cmake_pch\.hxx"?'
 
 
 @dataclass
@@ -47,7 +49,7 @@ def read_units(build: Path) -> list[Unit]:
             and path.is_relative_to(ROOT)
             and not path.is_relative_to(build)
         ]
-        words = shlex.split(entry["command"])
+        words = shlex.split(re.sub(PRECOMPILED_HEADER, "", entry["command"]))
         if sources:
             units[tuple(sources)] = Unit(compiled, sources, words[1 : words.index("-o")])
     return list(units.values())

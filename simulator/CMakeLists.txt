@@ -112,8 +112,6 @@ foreach(library driver runtime)
     VERBATIM)
   # It declares the entry points without their parameters, so it cannot meet their headers.
   set_source_files_properties("${tables}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-  # It declares NVIDIA's functions in its own way.
-  set_source_files_properties("${tables}" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endforeach()
 
 include(driver/sources.cmake)

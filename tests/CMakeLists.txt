@@ -12,10 +12,13 @@ function(gpumem_unit_test name)
   add_executable(${name} ${test_SOURCES})
   target_link_libraries(${name} PRIVATE ${test_LIBRARIES} GTest::gmock GTest::gtest_main)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+  set_property(GLOBAL APPEND PROPERTY unit_tests ${name})
 endfunction()
 
 foreach(folder base driver sharing allocator policies diagnosis trace shim simulator gpu fuzz)
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(process)
+get_property(unit_tests GLOBAL PROPERTY unit_tests)
+gpumem_precompile(${unit_tests} HEADERS <gmock/gmock.h>)
 add_subdirectory(sanitizers)  # Last, since it copies the others.

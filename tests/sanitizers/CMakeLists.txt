@@ -19,7 +19,8 @@ set(thread_link -fsanitize=thread)
 set(thread_compile ${thread_link} -O1)
 
 # What is linked as it is. Only Python runs the frameworks' adapters, and TSan cannot follow it.
-set(address_plain "^fake_gpus$")
+# No test here runs JAX.
+set(address_plain "^(fake_gpus|gpumem_shim_xla)$")
 set(thread_plain "^gpumem_(shim_(python|pytorch|training|xla)|trace_re(ader|play)|policies)$")
 
 # The sanitizers call dlsym before they can run instrumented code, and so reach its hook.
@@ -60,7 +61,7 @@ function(gpumem_instrument target kind)
     $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
   target_compile_options(${target}_${kind} PRIVATE ${${kind}_compile})
   if(target STREQUAL gpumem_base)
-    target_precompile_headers(${target}_${kind} PRIVATE common_headers.h)
+    gpumem_precompile(${target}_${kind})
   else()
     target_precompile_headers(${target}_${kind} REUSE_FROM gpumem_base_${kind})
   endif()

@@ -1,6 +1,4 @@
-// Precompiled for the sanitizers' copies, since parsing these is almost half of the work.
-
-#pragma once
+// Precompiled, since parsing these is almost half of the work for a small target.
 
 #include <algorithm>
 #include <array>
