@@ -294,9 +294,17 @@ absl::Status Arena::GrantAccessAgain() {
   return heap_.GrantAccessAgain();
 }
 
+Bytes Arena::HeldAndFree() {
+  const MutexLock lock(mutex_);
+  const auto still = heap_.StopRemapping();
+  return held() + Unlocked(mutex_, [&] { return driver_.FreeMemory(); }).value_or(Bytes());
+}
+
 absl::Status Arena::Prefill(Bytes size) {
   if (size > capacity_) return absl::ResourceExhaustedError("larger than the device");
   const MutexLock lock(mutex_);
+  // Other threads' new pages would come on top of these, or take the room for them.
+  const auto alone = heap_.StopRemapping();
   if (size <= held()) return absl::OkStatus();
   const Bytes total = RoundUp(size - held(), Page::kSmallest);
   const Bytes for_small_blocks = std::min(RoundUp(total / 64, Page::kSmallest), MiB(64));

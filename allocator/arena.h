@@ -63,8 +63,9 @@ class Arena {
   // Marks the same point of each of the job's steps, so that repeating ones can be planned.
   void NoteStep();
 
-  // Creates idle pages, for any stream to use later, until `size` is held. Never waits, and leaves
-  // the other pages and a plan alone. After a failure it may keep some.
+  // Creates idle pages, for any stream to use later, until `size` is held. Never waits for the
+  // device, and leaves the other pages and a plan alone. Other threads' mapping calls wait for it.
+  // After a failure it may keep some.
   absl::Status Prefill(Bytes size);
 
   // From now on the arena grows as on a device of that size, and IsOverLimit tells its refusals
@@ -80,6 +81,7 @@ class Arena {
 
   // These wait for other threads' mapping calls, but not for the device. ListRanges is in address
   // order.
+  Bytes HeldAndFree();  // What is held, plus what the device has free.
   ArenaUsage Usage();
   std::vector<MappedRange> ListRanges();
 

@@ -188,7 +188,6 @@ absl::Status PageHeap::Fill(Range range, StreamId stream) {
 absl::Status PageHeap::AddSpare(Bytes size, StreamId owner) {
   const absl::StatusOr<Range> range = TakeAddresses(size);
   if (!range.ok()) return range.status();
-  const auto beside_others = BeginRemapping();
   free_.Insert({*range, kUnmapped});
   const absl::Status status = Back(PlaceAt(*range, {}, SizesFor(size, owner, Bytes())), owner);
   if (status.ok()) free_.Insert({*range, owner});

@@ -65,6 +65,7 @@ class PageHeap {
   absl::Status Fill(Range range, StreamId stream);
 
   // Creates idle pages for `owner`, which is one of the shared ones. `size` is whole pages.
+  // Needs StopRemapping.
   absl::Status AddSpare(Bytes size, StreamId owner);
 
   // For memory that is freed without being given back: the epoch of a free that happens now, and

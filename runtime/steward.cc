@@ -82,8 +82,8 @@ Bytes Steward::HeadroomOf(const Device& device) const {
 }
 
 Bytes Steward::MostToHold(const Device& device) const {
-  const Arena& arena = *device.arena();
-  const Bytes room = arena.held() + device.Free().value_or(Bytes()) - HeadroomOf(device);
+  Arena& arena = *device.arena();
+  const Bytes room = arena.HeldAndFree() - HeadroomOf(device);
   return std::clamp(room, Bytes(), arena.limit().value_or(device.total()));
 }
 

@@ -8,6 +8,7 @@
 #include <random>
 #include <thread>
 
+#include "absl/functional/function_ref.h"
 #include "tests/allocator/rig.h"
 
 namespace gpumem {
@@ -213,6 +214,43 @@ TEST_F(ArenaTest, PrefilledMemoryServesEveryStreamWithNoDriverCall) {
   for (const StreamId stream : {kA, kB, kC}) Free(Allocate(kPage * 2, stream));
   Allocate(Bytes(1));
   EXPECT_TRUE(device.calls.empty());
+}
+
+// Runs `second` on another thread once `first` has created its pages, and gives it time to get as
+// far as it can before they are opened.
+void Interleave(FakeDevice& device, absl::FunctionRef<void()> first,
+                absl::FunctionRef<void()> second) {
+  std::future<void> other;
+  std::atomic<bool> started = false;
+  device.before_call = [&](const std::string& call) {
+    if (call == "GrantAccess" && !started.exchange(true)) {
+      other = std::async(std::launch::async, second);
+      other.wait_for(std::chrono::milliseconds(100));
+    }
+    return absl::OkStatus();
+  };
+  first();
+  other.get();
+  device.before_call = nullptr;
+}
+
+TEST_F(ArenaTest, PrefillCountsThePagesThatAnotherThreadIsMapping) {
+  Interleave(
+      device, [&] { Allocate(kPage * 12); },
+      [&] { EXPECT_EQ(arena.Prefill(kPage * 8), absl::OkStatus()); });
+  EXPECT_EQ(arena.held(), kPage * 12);
+}
+
+TEST_F(ArenaTest, PagesThatAnotherThreadIsMappingAreNotMissingFromTheDevice) {
+  Interleave(
+      device, [&] { Allocate(kPage * 12); }, [&] { EXPECT_EQ(arena.HeldAndFree(), kPage * 16); });
+}
+
+TEST_F(ArenaTest, AnotherThreadTakesPrefilledPagesRatherThanTheRoomForThem) {
+  Interleave(
+      device, [&] { EXPECT_EQ(arena.Prefill(kPage * 8), absl::OkStatus()); },
+      [&] { Allocate(kPage * 9); });
+  EXPECT_LE(arena.held(), kPage * 10);
 }
 
 TEST_F(ArenaTest, MakesDoWithSmallReservations) {
