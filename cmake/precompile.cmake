@@ -1,11 +1,11 @@
-# gpumem_precompile(FIRST TARGET... [HEADERS ...]) compiles common_headers.h and HEADERS once, with
-# the flags of FIRST, for all of these targets. The others must be optimized as FIRST is.
+# gpumem_precompile(FIRST TARGET... [HEADERS ...]) compiles base/common_headers.h and HEADERS once,
+# with the flags of FIRST, for all of these targets. The others must be optimized as FIRST is.
 # clang-tidy does without, so a missing #include is still found.
 
 function(gpumem_precompile first)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" HEADERS)
   target_precompile_headers(${first} PRIVATE
-    "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/common_headers.h" ${arg_HEADERS})
+    "${PROJECT_SOURCE_DIR}/base/common_headers.h" ${arg_HEADERS})
   foreach(target IN LISTS arg_UNPARSED_ARGUMENTS)
     target_precompile_headers(${target} REUSE_FROM ${first})
   endforeach()
