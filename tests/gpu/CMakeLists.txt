@@ -8,9 +8,13 @@ install(PROGRAMS ${programs} ${kit})
 install(FILES open_without_the_library.py ../shim/cuda/sharing_calls.py
   ../shim/pytorch/sharing_cases.py ../simulator/cuda_calls.py ${kit})
 install(FILES check.py deterministic_training.py fill_the_card.py jax_training.py
-  nccl_registration.py release_and_limit.py ../shim/pytorch/cases.py
-  "${PROJECT_SOURCE_DIR}/examples/train.py" "$<TARGET_FILE:gpumem>" "${GPUMEM_CUDART}" ${kit})
+  nccl_registration.py processes.py race.py race_job.py release_and_limit.py
+  ../shim/pytorch/cases.py "${PROJECT_SOURCE_DIR}/examples/train.py" "${GPUMEM_CUDART}" ${kit})
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/benchmarks" ${kit} FILES_MATCHING PATTERN *.py
+  PATTERN __pycache__ EXCLUDE)
 
-# The command finds the library at ../lib.
+# The command finds the library and the simulator at ../lib.
 install(PROGRAMS "$<TARGET_FILE:gpumem_cli>" DESTINATION bin COMPONENT gpu-check EXCLUDE_FROM_ALL)
 install(FILES "$<TARGET_FILE:gpumem>" DESTINATION lib COMPONENT gpu-check EXCLUDE_FROM_ALL)
+install(DIRECTORY "${PROJECT_BINARY_DIR}/lib/gpumem-sim" DESTINATION lib USE_SOURCE_PERMISSIONS
+  COMPONENT gpu-check EXCLUDE_FROM_ALL)

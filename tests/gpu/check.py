@@ -7,18 +7,17 @@ import argparse
 import ctypes
 import importlib.util
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
+import traceback
 from collections import Counter
 from functools import partial
 from pathlib import Path
 
-KIT = Path(__file__).resolve().parent
+import race
+from processes import FailedError, Runner, SkippedError, require
+
 GIB = 1 << 30
-DEADLINE = time.monotonic() + 570
 SCENARIO_PROGRAMS = (
     "driver_scenarios",
     "hardware_scenarios",
@@ -44,137 +43,96 @@ SHARING_CASES = (
 )
 
 
-class SkippedError(Exception):
-    pass
-
-
-class FailedError(Exception):
-    pass
-
-
-def require(condition, complaint):
-    if not condition:
-        raise FailedError(complaint)
-
-
-def run(command, *, library):
-    """Returns the command's output and, with the library, its report."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GPUMEM_")}
-    preloads = [path for path in env.get("LD_PRELOAD", "").split(":") if "libgpumem" not in path]
-    env["LD_PRELOAD"] = ":".join(filter(None, ["./libgpumem.so" if library else "", *preloads]))
-    if command[0] != sys.executable:  # PyTorch brings its own runtime.
-        env["LD_LIBRARY_PATH"] = ":".join(filter(None, [".", env.get("LD_LIBRARY_PATH")]))
-
-    with tempfile.NamedTemporaryFile("r") as report:
-        env |= {"GPUMEM_STRICT": "1", "GPUMEM_REPORT": report.name}
-        timeout = min(120, DEADLINE - time.monotonic())
-        require(timeout > 0, "not run, for lack of time")
-        try:
-            done = subprocess.run(
-                command, cwd=KIT, env=env, capture_output=True, text=True, timeout=timeout
-            )
-        except subprocess.TimeoutExpired:
-            raise FailedError(f"still running after {timeout:.0f} s") from None
-        events = [json.loads(line) for line in report]
-
-    if done.returncode == 77:
-        raise SkippedError(done.stdout.strip())
-    side = "with" if library else "without"
-    output = (done.stdout + done.stderr)[-3000:]
-    require(done.returncode == 0, f"status {done.returncode} {side} the library\n{output}")
-    served = any(event["event"] == "start" and event["mode"] == "replace" for event in events)
-    require(served == library, f"the arena was {'' if served else 'not '}used {side} the library")
-    return done.stdout, events
-
-
-def check_contract():
-    output, _ = run(["./driver_contract_test", "--gtest_brief=1"], library=False)
+def check_contract(runner):
+    output, _ = runner.run(["./driver_contract_test", "--gtest_brief=1"], library=False)
     return output.strip()
 
 
-def check_doctor():
-    output, _ = run(["bin/gpumem", "doctor", "--python", sys.executable], library=False)
+def check_doctor(runner):
+    output, _ = runner.run(["bin/gpumem", "doctor", "--python", sys.executable], library=False)
     require("the arena served it a tensor" in output, output)
     return "\n" + output.strip()
 
 
-def measure_costs():
-    return run(["./driver_costs"], library=False)[0].strip()
+def measure_costs(runner, env=None):
+    return runner.run(["./driver_costs"], library=False, env=env)[0].strip()
 
 
-def check_scenario(program, name):
+def check_scenario(runner, program, name):
     """A failure with the library is gpumem's only if the scenario passes without it."""
     try:
-        run([f"./{program}", name], library=True)
+        runner.run([f"./{program}", name], library=True)
     except FailedError:
-        run([f"./{program}", name], library=False)
+        runner.run([f"./{program}", name], library=False)
         raise
 
 
-def check_legacy_ipc():
-    run(["./driver_contract_test", "--gtest_brief=1", "--gtest_filter=LegacyIpc.*"], library=True)
-    output, _ = run([sys.executable, "open_without_the_library.py"], library=True)
+def check_legacy_ipc(runner):
+    runner.run(
+        ["./driver_contract_test", "--gtest_brief=1", "--gtest_filter=LegacyIpc.*"], library=True
+    )
+    output, _ = runner.run([sys.executable, "open_without_the_library.py"], library=True)
     return f"a process without the library gets {output.strip()}"
 
 
-def check_pytorch_cases(script, cases):
+def check_pytorch_cases(runner, script, cases):
     command = [sys.executable, script, *cases]
-    stock, ours = (run(command, library=library)[0] for library in (False, True))
+    stock, ours = (runner.run(command, library=library)[0] for library in (False, True))
     require(ours == stock, f"with the library: {ours}without: {stock}")
 
 
-def check_losses(steps):
+def check_losses(runner, steps):
     command = [sys.executable, "deterministic_training.py", str(steps)]
-    stock, ours = (json.loads(run(command, library=library)[0]) for library in (False, True))
+    stock, ours = (json.loads(runner.run(command, library=library)[0]) for library in (False, True))
     first, last = float.fromhex(stock[0]), float.fromhex(stock[-1])
     require(last < first, f"the model did not learn ({first} to {last}), so the losses say nothing")
     if ours != stock:
-        again = json.loads(run(command, library=False)[0])
+        again = json.loads(runner.run(command, library=False)[0])
         require(again == stock, "two runs without the library differ, so the losses say nothing")
         raise FailedError(f"with the library: {ours}\nwithout: {stock}")
     return f"{steps} identical losses, from {first:.4f} to {last:.4f}"
 
 
-def check_policies():
-    seen = json.loads(run([sys.executable, "release_and_limit.py"], library=True)[0])
+def check_policies(runner):
+    seen = json.loads(runner.run([sys.executable, "release_and_limit.py"], library=True)[0])
     require(seen == {"total": GIB, "properties": GIB, "over": False, "released": True}, f"{seen}")
 
 
-def check_nccl():
+def check_nccl(runner):
     for library in (False, True):
-        output = run([sys.executable, "nccl_registration.py"], library=library)[0]
+        output = runner.run([sys.executable, "nccl_registration.py"], library=library)[0]
         extremes = json.loads(output.splitlines()[-1])
         require(extremes == [3, 3], f"{extremes} {'with' if library else 'without'} the library")
 
 
-def train_in_jax(*, library):
+def train_in_jax(runner, *, library):
     if importlib.util.find_spec("jax") is None:
         raise SkippedError("it is not installed")
-    return run([sys.executable, "jax_training.py"], library=library)
+    return runner.run([sys.executable, "jax_training.py"], library=library)
 
 
-def check_jax_results():
-    stock, ours = (train_in_jax(library=library)[0] for library in (False, True))
+def check_jax_results(runner):
+    stock, ours = (train_in_jax(runner, library=library)[0] for library in (False, True))
     require(ours == stock, f"with the library: {ours}without: {stock}")
 
 
-def check_jax_memory():
-    _, events = train_in_jax(library=True)
+def check_jax_memory(runner):
+    _, events = train_in_jax(runner, library=True)
     summary = next(event for event in events if event["event"] == "summary")
     live, held = summary["peak_live_bytes"], summary["peak_held_bytes"]
     require(GIB // 4 < live <= held < 1.2 * live, f"{live} bytes were live, and {held} held")
     return f"{live >> 20} MiB live, {held >> 20} MiB held"
 
 
-def check_example():
-    _, events = run([sys.executable, "train.py"], library=True)
+def check_example(runner):
+    _, events = runner.run([sys.executable, "train.py"], library=True)
     leaks = [event for event in events if event["event"] == "leak"]
     require(leaks and leaks[0]["step"] == 2, f"no finding after step 2: {leaks}")
     return f"train.py:{leaks[0]['line']}"
 
 
-def check_failure():
-    output, events = run([sys.executable, "fill_the_card.py"], library=True)
+def check_failure(runner):
+    output, events = runner.run([sys.executable, "fill_the_card.py"], library=True)
     failures = [event for event in events if event["event"] == "oom"]
     require(len(failures) == 1, f"{len(failures)} failures were reported")
     parts, seen = failures[0]["breakdown"], failures[0]["process_list"]
@@ -183,23 +141,70 @@ def check_failure():
     return f"processes {seen}, context {parts['context'] >> 20} MiB"
 
 
-def checks(steps):
+def costs(_runner, _options):
+    yield "the driver's costs", measure_costs
+    # Megatron and others set this, and all streams then share one queue of the device.
+    one_queue = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+    yield "the driver's costs with one connection", partial(measure_costs, env=one_queue)
+
+
+def driver(_runner, _options):
     yield "the driver's contract", check_contract
-    yield "gpumem doctor", check_doctor
-    yield "bit-identical losses", partial(check_losses, steps)
-    yield "PyTorch's allocator calls", partial(check_pytorch_cases, "cases.py", PYTORCH_CASES)
     yield "legacy IPC", check_legacy_ipc
-    yield "shared tensors", partial(check_pytorch_cases, "sharing_cases.py", SHARING_CASES)
+
+
+def scenarios(runner, _options):
+    for program in SCENARIO_PROGRAMS:
+        for name in runner.run([f"./{program}"], library=False)[0].split():
+            yield f"{program} {name}", partial(check_scenario, program=program, name=name)
+
+
+def frameworks(_runner, options):
+    compare = check_pytorch_cases
+    yield "gpumem doctor", check_doctor
+    yield "bit-identical losses", partial(check_losses, steps=options.steps)
+    yield "PyTorch's allocator calls", partial(compare, script="cases.py", cases=PYTORCH_CASES)
+    yield "shared tensors", partial(compare, script="sharing_cases.py", cases=SHARING_CASES)
     yield "the example's leak", check_example
     yield "a failure's breakdown", check_failure
     yield "policies", check_policies
     yield "NCCL's registration", check_nccl
     yield "JAX's results", check_jax_results
     yield "JAX's memory", check_jax_memory
-    yield "the driver's costs", measure_costs
-    for program in SCENARIO_PROGRAMS:
-        for name in run([f"./{program}"], library=False)[0].split():
-            yield f"{program} {name}", partial(check_scenario, program, name)
+
+
+def races(_runner, options):
+    for job in race.JOBS:
+        size = "small" if options.small else "full"
+        yield f"the race, {job}", partial(race.race, job=job, size=size)
+
+
+# Each lists its checks, by name. A check takes the runner, and may return details to print.
+PARTS = {part.__name__: part for part in (costs, driver, scenarios, frameworks, races)}
+
+
+def attempt(check, runner):
+    try:
+        return "passed", check(runner)
+    except SkippedError as reason:
+        return "skipped", reason
+    except FailedError as reason:
+        return "failed", reason
+    except Exception:  # Such as output that is not JSON. The other checks still run.
+        return "failed", traceback.format_exc()
+
+
+def run_part(part, logs, options):
+    """Yields each check's verdict, name and details."""
+    logs.mkdir()
+    runner = Runner(logs, options.seconds)
+    try:
+        for name, check in PARTS[part](runner, options):
+            if not options.only or any(word in name for word in options.only):
+                verdict, details = attempt(check, runner)
+                yield verdict, name, details
+    except FailedError as reason:
+        yield "failed", f"the rest of the {part}", reason
 
 
 def describe_gpu():
@@ -214,30 +219,40 @@ def describe_gpu():
     return f"{name.value.decode()}, driver for CUDA {version.value}"
 
 
-def main():
+def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=60, help="length of the training run")
     parser.add_argument("only", nargs="*", help="run the checks whose names contain one of these")
-    options = parser.parse_args()
+    parser.add_argument(
+        "--part", action="append", choices=PARTS, help="may be repeated (default: all, in order)"
+    )
+    parser.add_argument("--logs", type=Path, default=".", help="where to make the folder of logs")
+    parser.add_argument("--seconds", type=float, default=570, help="the time limit of each part")
+    parser.add_argument("--steps", type=int, default=60, help="length of the training run")
+    parser.add_argument("--small", action="store_true", help="race small models, as a rehearsal")
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
     gpu = describe_gpu()
     if gpu is None:
         print("gpu-check: there is no usable GPU here, so nothing was checked", file=sys.stderr)
         return 2
-    print(gpu, flush=True)
+    options.logs.mkdir(parents=True, exist_ok=True)
+    logs = Path(tempfile.mkdtemp(prefix="gpu-check-", dir=options.logs)).resolve()
 
+    def say(text):
+        print(text, flush=True)
+        with (logs / "summary.txt").open("a") as summary:
+            print(text, file=summary)
+
+    say(f"{gpu}. Logs are in {logs}")
     counts = Counter()
-    for name, check in checks(options.steps):
-        if options.only and not any(part in name for part in options.only):
-            continue
-        try:
-            verdict, detail = "passed", check()
-        except SkippedError as reason:
-            verdict, detail = "skipped", reason
-        except FailedError as reason:
-            verdict, detail = "failed", reason
-        counts[verdict] += 1
-        print(f"{verdict:8}{name}" + (f": {detail}" if detail else ""), flush=True)
-    print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    for part in dict.fromkeys(options.part or PARTS):
+        for verdict, name, details in run_part(part, logs / part, options):
+            counts[verdict] += 1
+            say(f"{verdict:8}{name}" + (f": {details}" if details else ""))
+    say(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     return 1 if counts["failed"] or not counts["passed"] else 0
 
 

@@ -7,6 +7,7 @@ part-way. Any block that is reused or unmapped too early changes a loss.
 import json
 import os
 import sys
+import time
 
 os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
 
@@ -44,6 +45,8 @@ def main(steps):
         if step == steps // 2:
             torch.cuda.empty_cache()
     print(json.dumps([loss.item().hex() for loss in losses]))
+    # PyTorch's backward thread needs the GIL once more, and aborts if Python is shutting down.
+    time.sleep(0.5)
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ endif()
 
 # These two are carried to machines with a real driver. They have no RPATH, so they reach whichever
 # libcuda.so.1 the loader finds.
-add_executable(driver_contract_test contract.cc contract_memory_test.cc contract_order_test.cc
-  contract_sharing_test.cc other_process.cc)
+add_executable(driver_contract_test contract.cc contract_fence_test.cc contract_memory_test.cc
+  contract_order_test.cc contract_sharing_test.cc other_process.cc)
 target_link_libraries(driver_contract_test PRIVATE GTest::gtest)
 add_executable(driver_costs driver_costs.cc)
 foreach(program driver_contract_test driver_costs)
@@ -15,7 +15,9 @@ foreach(program driver_contract_test driver_costs)
 endforeach()
 
 set(simulate gpumem_cli simulate --memory 4GiB --gpus 2 --mode off --allow-writes /)
-add_test(NAME driver_contract COMMAND ${simulate} -- $<TARGET_FILE:driver_contract_test>)
+# Without --strict no work stays pending, and the tests of the fence need some.
+add_test(NAME driver_contract
+  COMMAND ${simulate} -- $<TARGET_FILE:driver_contract_test> --gtest_filter=-Fence.*)
 add_test(NAME driver_contract_strict
   COMMAND ${simulate} --strict -- $<TARGET_FILE:driver_contract_test>)
 set_tests_properties(driver_contract driver_contract_strict PROPERTIES

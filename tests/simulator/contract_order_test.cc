@@ -160,18 +160,6 @@ TEST_F(Context, AnEventIsRecordedOnlyInItsOwn) {
   ASSERT_OK(cuCtxPopCurrent(&other));
 }
 
-TEST_F(Context, ItsEventCoversEveryStreamEvenADestroyedOne) {
-  const CUdeviceptr address = Allocate();
-  CUstream first = NewStream();
-  ASSERT_OK(cuMemsetD8Async(address, 7, kBlock / 2, first));
-  ASSERT_OK(cuStreamDestroy(first));
-  ASSERT_OK(cuMemsetD8Async(address + kBlock / 2, 7, kBlock / 2, NewStream()));
-  CUevent fence = NewEvent();
-  ASSERT_OK(cuCtxRecordEvent(context, fence));
-  ASSERT_OK(cuEventSynchronize(fence));
-  EXPECT_EQ(Read(address), Bytes(kBlock, 7));
-}
-
 TEST_F(Stream, IdsAreNeverReused) {
   CUstream stream = NewStream();
   const unsigned long long id = IdOf(stream);

@@ -20,10 +20,12 @@ function(gpumem_nvcc_program name source)
   add_custom_target(build_${name} ALL DEPENDS "${program}")
 endfunction()
 
-gpumem_nvcc_program(runtime_scenarios runtime_scenarios.cu -cudart shared)
-gpumem_nvcc_program(runtime_scenarios_per_thread runtime_scenarios.cu
+# Machine code for every GPU, since a driver refuses the PTX of a compiler that is newer than it.
+set(kernels runtime_scenarios.cu -arch=all-major)
+gpumem_nvcc_program(runtime_scenarios ${kernels} -cudart shared)
+gpumem_nvcc_program(runtime_scenarios_per_thread ${kernels}
   -cudart shared --default-stream per-thread)
-gpumem_nvcc_program(runtime_scenarios_static runtime_scenarios.cu -cudart static)
+gpumem_nvcc_program(runtime_scenarios_static ${kernels} -cudart static)
 gpumem_nvcc_program(real_runtime_shared real_runtime.cc -cudart shared)
 gpumem_nvcc_program(real_runtime_static real_runtime.cc -cudart static)
 

@@ -10,7 +10,7 @@ void SkipIfUnsupported(CUresult result, const char* reason) {
   OK(result);
 }
 
-// As NCCL and UCX register a buffer with a network card.
+// As NCCL and Mooncake register a buffer with a network card: with the range as the driver gave it.
 void ABlockOfSeveralPagesHasADmaBuf() {
   constexpr const char* kReason = "needs a driver with dma-buf";
   UsePrimaryContext();
@@ -22,13 +22,10 @@ void ABlockOfSeveralPagesHasADmaBuf() {
   size_t size = 0;
   OK(cuMemGetAddressRange(&base, &size, Allocate(200 * kMiB) + 100 * kMiB));
 
-  const auto host_page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  const CUdeviceptr begin = base / host_page * host_page;
-  const CUdeviceptr end = (base + size + host_page - 1) / host_page * host_page;
   int file = -1;
-  SkipIfUnsupported(cuMemGetHandleForAddressRange(&file, begin, end - begin,
-                                                  CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0),
-                    kReason);
+  SkipIfUnsupported(
+      cuMemGetHandleForAddressRange(&file, base, size, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0),
+      kReason);
   CHECK(close(file) == 0);
 }
 

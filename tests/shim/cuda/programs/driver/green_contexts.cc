@@ -35,7 +35,10 @@ void NothingSpoilsAGreenContextsCapture() {
 
   OK(cuStreamBeginCapture(green.stream, CU_STREAM_CAPTURE_MODE_RELAXED));
   OK(cuGreenCtxDestroy(green.handle));
-  OK(cuStreamDestroy(green.stream));
+  // Before CUDA 13.2, cuda.h promises an error for a stream that outlives its green context.
+  int version = 0;
+  OK(cuDriverGetVersion(&version));
+  if (version >= 13020) OK(cuStreamDestroy(green.stream));
   ExpectFreeToWait();
 }
 
