@@ -79,6 +79,8 @@ def main(job, size):
         "outside": total - free - stats["reserved_bytes.all.current"],
     }
     print(json.dumps(figures))
+    # PyTorch's backward thread needs the GIL once more, and aborts if Python is shutting down.
+    time.sleep(0.5)
 
 
 if __name__ == "__main__":
