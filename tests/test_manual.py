@@ -48,7 +48,8 @@ def test_no_command_is_left_without_a_test():
         "python3 build/gpu-check/", "scripts/version-matrix", "pip install .",
     )  # fmt: skip
     installing = commands_of(jobs.ROOT / "docs" / "install.md")
-    assert set(shown("")) - {*here, *installing} == {"scripts/test"}  # Which runs this.
+    testing = {"scripts/test", "scripts/test --quick", "scripts/release-check"}
+    assert set(shown("")) - {*here, *installing} == testing
 
     tests = "".join(path.read_text() for path in (jobs.ROOT / "tests").rglob("*.py"))
     assert [page for page in PAGES_WITH_TESTS if f'examples("{page}"' not in tests] == []

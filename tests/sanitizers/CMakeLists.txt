@@ -1,5 +1,6 @@
-# The target `sanitized` builds libgpumem.so and the unit tests again, into tests/address/ with ASan
-# and UBSan, and into tests/thread/ with TSan. test_sanitizers.py runs them.
+# Builds libgpumem.so and the unit tests again: the target `sanitized_address` into tests/address/
+# with ASan and UBSan, and `sanitized_thread` into tests/thread/ with TSan. test_sanitizers.py runs
+# them.
 #
 # Only the product is compiled again. The tests' objects, Abseil and the simulator are reused. The
 # private heap is left out, so that the sanitizers see the library's memory.
@@ -7,7 +8,8 @@
 set_property(DIRECTORY PROPERTY EXCLUDE_FROM_ALL ON)
 set_property(DIRECTORY PROPERTY COMPILE_OPTIONS -w -g1 -fno-omit-frame-pointer -UNDEBUG)
 set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)
-add_custom_target(sanitized)
+add_custom_target(sanitized_address)
+add_custom_target(sanitized_thread)
 
 # Null and misaligned pointers are left to the processor, and checks are calls: both save much
 # compiling. Abseil must not know of ASan, or its containers' layouts would differ from the tests'.
@@ -96,7 +98,7 @@ function(gpumem_add_sanitized target kind)
   set_target_properties(${copy} PROPERTIES OUTPUT_NAME ${target} LINKER_LANGUAGE CXX
     RUNTIME_OUTPUT_DIRECTORY "${folder}" LIBRARY_OUTPUT_DIRECTORY "${folder}")
   add_dependencies(${copy} ${target})
-  add_dependencies(sanitized ${copy})
+  add_dependencies(sanitized_${kind} ${copy})
 endfunction()
 
 foreach(kind address thread)

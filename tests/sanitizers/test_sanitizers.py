@@ -52,9 +52,13 @@ SCENARIOS = [
 ]
 
 
+def case(kind, name):
+    return pytest.param(kind, name, marks=[pytest.mark.release] if kind == "thread" else [])
+
+
 def built(kind, name):
     path = PROGRAMS / kind / name
-    assert path.exists(), "run: cmake --build build --target sanitized"
+    assert path.exists(), f"run: cmake --build build --target sanitized_{kind}"
     return path
 
 
@@ -86,7 +90,7 @@ def expect_no_finding(job):
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [(kind, name) for kind, names in UNIT_TESTS.items() for name in names]
+    ("kind", "name"), [case(kind, name) for kind, names in UNIT_TESTS.items() for name in names]
 )
 def test_a_unit_test(kind, name):
     command = [*fixed_layout(), built(kind, name), f"--gtest_filter={UNIT_TESTS[kind][name]}"]
@@ -95,8 +99,9 @@ def test_a_unit_test(kind, name):
     assert "[       OK ]" in job.stdout
 
 
-@pytest.mark.parametrize("kind", RUNTIMES)
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize(
+    ("kind", "name"), [case(kind, name) for kind in RUNTIMES for name in SCENARIOS]
+)
 def test_a_threaded_program(kind, name):
     env = {"GPUMEM_POLICY": "release-idle"}
     expect_no_finding(simulate(kind, [PROGRAMS / "process_scenarios", name], env))
