@@ -37,7 +37,7 @@ def _driver() -> ctypes.CDLL:
 
 def _check(result: int, action: str) -> None:
     if result != 0:
-        raise RuntimeError(f"the simulator refused {action}, with CUDA error {result}")
+        raise RuntimeError(f"the simulator refused {action}, with error {result}")
 
 
 def counts() -> Counts:
@@ -51,6 +51,16 @@ def counts() -> Counts:
         stalls=stats["stalls"],
         violations=stats["violations"],
     )
+
+
+def held_bytes() -> int:
+    """What all processes hold on the first device now, as nvidia-smi would show it."""
+    nvml, device, memory = ctypes.CDLL("libnvidia-ml.so.1"), c_void_p(), (c_uint64 * 3)()
+    _check(nvml.nvmlInit_v2(), "to start NVML")
+    _check(nvml.nvmlDeviceGetHandleByIndex_v2(0, ctypes.byref(device)), "to find the device")
+    _check(nvml.nvmlDeviceGetMemoryInfo(device, memory), "to give the device's memory")
+    _total, _free, used = memory
+    return int(used)
 
 
 def work_mark() -> int:

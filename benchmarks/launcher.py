@@ -12,10 +12,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from benchmarks.runs import Allocator, Gpu, Outcome, Run
-from benchmarks.workloads import WORKLOADS, Framework
+from benchmarks.stock_cache import StockCache
+from benchmarks.workloads import Framework
 
 ROOT = Path(__file__).resolve().parents[1]
-COMMAND = ROOT / "build" / "bin" / "gpumem"
+BUILD = ROOT / "build"
+COMMAND = BUILD / "bin" / "gpumem"
 # Runs share their machines' files and their log.
 _SIMULATE = [str(COMMAND), "simulate", "--allow-writes", "/"]
 
@@ -93,17 +95,23 @@ def _worker(allocator: Allocator, log: Path) -> Iterator[Connection]:
 
 class Launcher(contextlib.ExitStack):
     """A context manager. Importing PyTorch takes longer than most runs, so it keeps a worker for
-    each allocator. A run that it has made before, it answers from memory."""
+    each allocator. A run that it has made before, it answers from memory or from `cache`."""
 
-    def __init__(self) -> None:
+    def __init__(self, cache: StockCache | None = None) -> None:
         super().__init__()
+        self._cache = cache
         self._log = Path(self.enter_context(tempfile.TemporaryDirectory())) / "log"
         self._workers: dict[tuple[Framework, Allocator], Connection] = {}
         self._outcomes: dict[Run, Outcome] = {}
 
     def launch(self, run: Run) -> Outcome:
         if run not in self._outcomes:
-            self._outcomes[run] = self._launch(run)
+            outcome = self._cache.get(run) if self._cache else None
+            if outcome is None:
+                outcome = self._launch(run)
+                if self._cache:
+                    self._cache.put(run, outcome)
+            self._outcomes[run] = outcome
         return self._outcomes[run]
 
     def _launch(self, run: Run) -> Outcome:
@@ -112,7 +120,7 @@ class Launcher(contextlib.ExitStack):
         self._log.write_text("")
         # A plugin is installed after the fork, and needs no worker of its own.
         allocator = dataclasses.replace(run.allocator, name="", plugin=None)
-        settings = (WORKLOADS[run.workload].framework, allocator)
+        settings = (run.job.framework, allocator)
         if settings not in self._workers:
             self._workers[settings] = self.enter_context(_worker(run.allocator, self._log))
         worker = self._workers[settings]

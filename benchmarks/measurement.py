@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 from benchmarks.figures import Figures, figures
 from benchmarks.launcher import Launcher, RunError
-from benchmarks.runs import BASELINE_OF, GIB, Gpu, Outcome, Run
+from benchmarks.runs import BASELINE_OF, Gpu, Outcome, Run
+from benchmarks.units import GIB
 from benchmarks.workloads import WORKLOADS
 
 # The default allocator waits only when the card is full, and this one never is.

@@ -2,6 +2,9 @@
 
 Prints one table, from the simulator's own counts. The status is 1 if a run failed or had a
 violation; running out of memory is a result, not a failure.
+
+`scripts/benchmark programs` and `scripts/benchmark search` compare the allocators on programs that
+are not training loops. Each has its own --help.
 """
 
 import argparse

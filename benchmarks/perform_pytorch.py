@@ -1,11 +1,11 @@
 """Performs one run of a PyTorch workload, in a process that has not used CUDA yet."""
 
 import contextlib
-import ctypes
 
 import torch
 
 from benchmarks import gpusim
+from benchmarks.allocator_check import require_served_by
 from benchmarks.operator_checking import OperatorChecking
 from benchmarks.runs import Allocator, Outcome, Run
 from benchmarks.workloads import WORKLOADS
@@ -18,19 +18,6 @@ def install_plugin(allocator: Allocator) -> None:
                 str(plugin.library), plugin.allocate, plugin.free
             )
         )
-
-
-def require_served_by(allocator: Allocator) -> None:
-    """Makes sure, after a run, that its figures are those of the allocator asked for."""
-    if allocator.gpumem_mode == "replace":
-        # Once it has started, GPUMEM_STRICT keeps it from stepping aside.
-        is_serving = ctypes.CDLL(None).gpumem_stats(None, 0) == 1
-    else:
-        is_serving = allocator.plugin is not None or allocator.expandable_segments == any(
-            segment["is_expandable"] for segment in torch.cuda.memory_snapshot()
-        )
-    if not is_serving:
-        raise RuntimeError(f"the {allocator.name} allocator is not the one in use")
 
 
 def perform(run: Run) -> Outcome:

@@ -1,14 +1,13 @@
-"""One run of one workload on a fresh simulated GPU: what to run, and what came of it."""
+"""One run of a workload or program on a fresh simulated GPU: what to run, and what came of it."""
 
 import enum
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.gpusim import Counts
-from benchmarks.workloads import Framework, Size
-
-MIB = 1 << 20
-GIB = 1 << 30
+from benchmarks.programs import Program, find_program
+from benchmarks.units import GIB
+from benchmarks.workloads import WORKLOADS, Framework, Size, Workload
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,7 @@ ALLOCATORS = {allocator.name: allocator for allocator in (DEFAULT, EXPANDABLE, G
 ALLOCATORS_OF = {
     Framework.PYTORCH: (DEFAULT, EXPANDABLE, GPUMEM),
     Framework.JAX: (DEFAULT, GROWING, GPUMEM),
+    Framework.CUDA: (DEFAULT, GPUMEM),
 }
 # Those that count live bytes as requested. XLA's usual one counts the chunks that it hands out.
 BASELINE_OF = {
@@ -58,7 +58,7 @@ class Gpu(enum.Enum):
 
 @dataclass(frozen=True)
 class Run:
-    workload: str
+    workload: str  # Or a program, which takes only the allocator, the card and the GPU from here.
     allocator: Allocator
     size: Size = Size.FULL
     steps: int | None = None  # The workload's own number if None. 0 only starts the allocator.
@@ -66,6 +66,10 @@ class Run:
     card_bytes: int = 80 * GIB  # The context takes none of it.
     gpu: Gpu = Gpu.IDLE
     check_operators: bool = False
+
+    @property
+    def job(self) -> Workload | Program:
+        return WORKLOADS.get(self.workload) or find_program(self.workload)
 
 
 @dataclass(frozen=True)
@@ -75,4 +79,5 @@ class Outcome:
     final: Counts  # Includes a step that ran out of memory.
     finished: bool  # False if it ran out of memory.
     peak_live_bytes: int | None  # Requested, as the framework reports it. It cannot for a plugin.
+    held_after_empty_cache: tuple[int, ...] = ()  # Bytes, at each call. Only programs note them.
     log: str = ""

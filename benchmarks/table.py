@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from benchmarks.figures import FIRST_SETTLED_STEP
 from benchmarks.measurement import Measurement
-from benchmarks.runs import GIB, Gpu
+from benchmarks.runs import Gpu
+from benchmarks.units import GIB
 from benchmarks.workloads import WORKLOADS
 
+SIMULATED = "Counted on a simulated GPU, not measured on a real one."
 _TEXT_COLUMNS = ("workload", "kind", "GPU", "allocator")
 _LEGEND = {
     "efficiency": "peak live bytes, as requested, over the peak that the device held",
@@ -16,7 +18,7 @@ _LEGEND = {
     "malloc": f"cuMemAlloc and cuMemFree calls a step, from step {FIRST_SETTLED_STEP}",
     "waits": f"host waits a step beyond the workload's own, from step {FIRST_SETTLED_STEP}",
     "stalls": f"mapping calls a step that waited for the GPU, from step {FIRST_SETTLED_STEP}",
-    "driver ms": "modelled cost of a step's mapping calls, second half; malloc is not priced",
+    "driver ms": "modelled cost of a step's driver calls, over the second half of the steps",
     "1.01 card": "on a card of 1.01 times peak live, and the allocator's waits in that whole run",
 }
 
@@ -64,23 +66,25 @@ def _cells(row: Row) -> dict[str, str]:
     return cells
 
 
+def align(lines: Sequence[Sequence[str]], left: Sequence[str]) -> list[str]:
+    """The first line has the columns' names. Those not in `left` are aligned to the right."""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if column in left else cell.rjust(width)
+            for column, cell, width in zip(lines[0], line, widths, strict=True)
+        )
+        for line in lines
+    ]
+
+
 def as_text(rows: Sequence[Row]) -> str:
     cells = [_cells(row) for row in rows]
     fullest = max(cells, key=len)  # Its columns include every other row's.
     columns = list(fullest)
     lines = [columns, *([row.get(column, "-") for column in columns] for row in cells)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    table = [
-        "  ".join(
-            cell.ljust(width) if column in _TEXT_COLUMNS else cell.rjust(width)
-            for column, cell, width in zip(columns, line, widths, strict=True)
-        )
-        for line in lines
-    ]
     legend = [f"{column:12}{_LEGEND[column]}" for column in columns if column in _LEGEND]
-    return "\n".join(
-        [*table, "", "Counted on a simulated GPU, not measured on a real one.", *legend]
-    )
+    return "\n".join([*align(lines, _TEXT_COLUMNS), "", SIMULATED, *legend])
 
 
 def _result(measurement: Measurement) -> dict[str, object]:

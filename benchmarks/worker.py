@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from benchmarks.runs import Outcome, Run
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import Workload
 
 TIME_LIMIT_SECONDS = 600
 
@@ -46,10 +46,14 @@ def serve(connection: Connection) -> None:
             run, machine, log = connection.recv()
         except EOFError:
             return
-        workload = WORKLOADS[run.workload]
-        perform = pkgutil.resolve_name(f"benchmarks.perform_{workload.framework.value}:perform")
-        workload.load()
-        gc.collect()  # So that a child's collections do not depend on the runs before it.
+        job = run.job
+        performer = job.framework.value if isinstance(job, Workload) else "program"
+        perform = pkgutil.resolve_name(f"benchmarks.perform_{performer}:perform")
+        job.load()
+        # So that a child's collections do not depend on the runs before it. A program has none,
+        # and often takes less time than this.
+        if isinstance(job, Workload):
+            gc.collect()
         child = os.fork()
         if child == 0:
             be_child(connection, perform, run, machine, log)

@@ -13,6 +13,7 @@ T = TypeVar("T")
 class Framework(enum.Enum):
     PYTORCH = "pytorch"
     JAX = "jax"
+    CUDA = "cuda"  # The driver's API alone.
 
 
 class Kind(enum.Enum):

@@ -9,7 +9,8 @@ from benchmarks import table
 from benchmarks.figures import Figures, figures
 from benchmarks.gpusim import Counts
 from benchmarks.measurement import Measurement
-from benchmarks.runs import DEFAULT, GIB, GPUMEM, Gpu, Outcome, Run
+from benchmarks.runs import DEFAULT, GPUMEM, Gpu, Outcome, Run
+from benchmarks.units import GIB
 
 NOTHING = Counts(0, {}, 0, 0, 0)
 

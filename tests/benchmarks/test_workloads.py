@@ -12,7 +12,8 @@ from benchmarks import memory
 from benchmarks.figures import MALLOC_CALLS, VMM_CALLS, WAITING_CALLS
 from benchmarks.launcher import RunError
 from benchmarks.measurement import measure, measure_on_tight_card
-from benchmarks.runs import DEFAULT, EXPANDABLE, GPUMEM, MIB, Allocator, Gpu, Plugin, Run
+from benchmarks.runs import DEFAULT, EXPANDABLE, GPUMEM, Allocator, Gpu, Plugin, Run
+from benchmarks.units import MIB
 from benchmarks.workloads import WORKLOADS, Framework, Size
 
 PYTORCH_WORKLOADS = [
