@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from benchmarks import comparison_table, search
 from benchmarks.comparison import Measure, Result, compare
 from benchmarks.launcher import BUILD, Launcher, RunError
-from benchmarks.programs import PROGRAMS, describe_programs, find_program, generated_name
+from benchmarks.programs import PROGRAMS, describe_programs, find_program
+from benchmarks.programs.generator import Recipe
 from benchmarks.stock_cache import StockCache
 
 
@@ -45,15 +46,17 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     seeds.add_argument(
         "--worst", type=int, default=3, metavar="N", help="cases for each measure (default: 3)"
     )
+    seeds.add_argument(
+        "--mutations", type=int, default=20, metavar="N", help="tried on each case (default: 20)"
+    )
 
     options = parser.parse_args(arguments)
     options.measures = [Measure(name) for name in dict.fromkeys(options.measures)]
     if options.command == "search":
-        if min(options.seeds, options.worst) < 1 or options.first_seed < 0:
-            seeds.error("--seeds and --worst must be at least 1, and --first-seed at least 0")
+        if min(options.seeds, options.worst) < 1 or min(options.first_seed, options.mutations) < 0:
+            seeds.error("--seeds and --worst must be at least 1, and the others at least 0")
         numbers = range(options.first_seed, options.first_seed + options.seeds)
-        options.seed_of = {generated_name(seed): seed for seed in numbers}
-        options.programs = [*options.seed_of]
+        options.programs = [str(Recipe(seed)) for seed in numbers]
     try:
         for name in options.programs:
             find_program(name)
@@ -65,24 +68,25 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
 def _worst_cases(
     launcher: Launcher, results: Sequence[Result], options: argparse.Namespace
 ) -> list[Result]:
-    def shrunk(miss: Result) -> Result:
-        def measure_again(program: str) -> Result | None:
-            return next(iter(compare(launcher, program, [miss.measure])), None)
+    def refined(start: Result) -> Result:
+        def measure(recipe: Recipe) -> Result | None:
+            return next(iter(compare(launcher, str(recipe), [start.measure])), None)
 
-        print(f"shrinking {miss.program} for {miss.measure.value}", file=sys.stderr)
-        return search.shrink(options.seed_of[miss.program], miss, measure_again)
+        print(f"refining {start.program} for {start.measure.value}", file=sys.stderr)
+        result = search.worsen(start, measure, options.mutations)
+        return result if result.met else search.shrink(result, measure)
 
-    return [
-        result if result.met else shrunk(result)
-        for measure in options.measures
-        for result in search.worst(results, measure, options.worst)
-    ]
+    cases = []
+    for measure in options.measures:
+        starts = search.worst(results, measure, options.worst)
+        cases += search.worst(map(refined, starts), measure, options.worst)
+    return cases
 
 
 def _print_search_summary(results: Sequence[Result], worst: Sequence[Result]) -> None:
     for measure in dict.fromkeys(result.measure for result in worst):
         met = [result.met for result in results if result.measure is measure]
-        print(f"\n{measure.value}: {met.count(False)} of {len(met)} programs miss the target")
+        print(f"\n{measure.value}: {met.count(False)} of {len(met)} seeds miss the target")
         for result in worst:
             if result.measure is measure:
                 print(comparison_table.how_to_reproduce(result))
@@ -107,7 +111,7 @@ def benchmark(launcher: Launcher, options: argparse.Namespace) -> int:
         print(comparison_table.as_text(shown))
         if searching:
             _print_search_summary(results, shown)
-    return int(failed or not all(result.met for result in results))
+    return int(failed or not all(result.met for result in [*results, *shown]))
 
 
 def main() -> int:

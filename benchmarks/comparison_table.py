@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from benchmarks.comparison import Measure, Result
 from benchmarks.programs import find_program
+from benchmarks.runs import ALLOCATORS
 from benchmarks.table import SIMULATED, align
 
 TITLES = {
@@ -13,25 +14,24 @@ TITLES = {
     Measure.HELD: "Held after empty_cache, MiB. Limit: 1.05 x default + 64",
     Measure.DRIVER: "Modelled driver time, ms. Limit: 1.5 x expandable + 100; for CUDA, default",
 }
-_ALLOCATORS = ("default", "expandable", "gpumem")
 
 
-def _cells(result: Result) -> list[str]:
-    figures = [result.figures.get(name) for name in _ALLOCATORS]
-    return [
-        result.program,
-        *("-" if figure is None else f"{figure:,.0f}" for figure in [*figures, result.limit]),
-        f"{result.ratio:.3f}",
-        "met" if result.met else "MISSED",
-    ]
+def _table(results: Sequence[Result]) -> list[str]:
+    allocators = [name for name in ALLOCATORS if any(name in each.figures for each in results)]
+    lines = [["program", *allocators, "limit", "gpumem/limit", "target"]]
+    for result in results:
+        figures = [*map(result.figures.get, allocators), result.limit]
+        cells = ["-" if figure is None else f"{figure:,.0f}" for figure in figures]
+        verdict = "met" if result.met else "MISSED"
+        lines.append([result.program, *cells, f"{result.ratio:.3f}", verdict])
+    return align(lines, left=("program",))
 
 
 def as_text(results: Sequence[Result]) -> str:
-    header = ["program", *_ALLOCATORS, "limit", "gpumem/limit", "target"]
     tables = [
-        "\n".join([title, *align([header, *rows], left=("program",))])
+        "\n".join([title, *_table(chosen)])
         for measure, title in TITLES.items()
-        if (rows := [_cells(result) for result in results if result.measure is measure])
+        if (chosen := [result for result in results if result.measure is measure])
     ]
     return "\n\n".join([*tables, SIMULATED])
 

@@ -1,14 +1,20 @@
-"""Finds the generated programs on which gpumem is furthest behind, and cuts them down."""
+"""Finds the generated programs on which gpumem is furthest behind.
 
-from collections.abc import Callable, Iterable
+It tries many seeds. For each measure it then mutates the worst programs, keeping each mutation
+that widens the gap, and drops the phases that a miss does not need.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from benchmarks.comparison import Measure, Result
-from benchmarks.programs import generated_name
-from benchmarks.programs.generator import generate
-from benchmarks.programs.phases import allocates
+from benchmarks.programs.generator import Recipe, generate
 
 # A phase is dropped if at least this share of the excess over the limit remains without it.
 KEPT_EXCESS = 0.9
+
+# Takes one measure of a program. None if it does not apply.
+Measurer = Callable[[Recipe], Result | None]
 
 
 def worst(results: Iterable[Result], measure: Measure, count: int) -> list[Result]:
@@ -16,15 +22,39 @@ def worst(results: Iterable[Result], measure: Measure, count: int) -> list[Resul
     return sorted(chosen, key=lambda result: -result.ratio)[:count]
 
 
-def shrink(seed: int, miss: Result, measure_again: Callable[[str], Result | None]) -> Result:
-    """The result of the seed's program without the phases that its miss does not need."""
-    phases = generate(seed)
-    needed = list(range(len(phases)))
-    for phase in reversed(needed.copy()):
-        fewer = [other for other in needed if other != phase]
-        if not any(allocates(phases[number]) for number in fewer):
+def _recipe_of(result: Result) -> Recipe:
+    recipe = Recipe.parse(result.program)
+    assert recipe is not None
+    return recipe
+
+
+def worsen(start: Result, measure: Measurer, mutations: int) -> Result:
+    furthest = start
+    for mutation in range(mutations):
+        recipe = _recipe_of(furthest)
+        mutant = replace(recipe, mutations=(*recipe.mutations, mutation))
+        result = measure(mutant) if generate(mutant) != generate(recipe) else None
+        if result and result.ratio > furthest.ratio:
+            furthest = result
+    return furthest
+
+
+def _without_one_phase(recipe: Recipe) -> Iterator[Recipe]:
+    numbers = recipe.only or range(len(generate(recipe)))
+    for dropped in reversed(numbers):
+        smaller = replace(recipe, only=tuple(number for number in numbers if number != dropped))
+        try:
+            generate(smaller)
+        except ValueError:  # What is left allocates nothing.
             continue
-        result = measure_again(generated_name(seed, fewer))
-        if result and result.ratio - 1 >= KEPT_EXCESS * (miss.ratio - 1):
-            needed, miss = fewer, result
-    return miss
+        yield smaller
+
+
+def shrink(miss: Result, measure: Measurer) -> Result:
+    least_ratio = 1 + KEPT_EXCESS * (miss.ratio - 1)
+    while True:
+        results = map(measure, _without_one_phase(_recipe_of(miss)))
+        smaller = next((each for each in results if each and each.ratio >= least_ratio), None)
+        if smaller is None:
+            return miss
+        miss = smaller

@@ -57,7 +57,11 @@ def serve(connection: Connection) -> None:
         child = os.fork()
         if child == 0:
             be_child(connection, perform, run, machine, log)
-        connection.send(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        # A child that shared tensors has skipped the destructors that remove these.
+        for leftover in Path("/dev/shm").glob(f"torch_{child}_*"):
+            leftover.unlink(missing_ok=True)
+        connection.send(status)
 
 
 if __name__ == "__main__":

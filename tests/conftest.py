@@ -17,6 +17,7 @@ PATHS = {
     "release": ["gpu/test_check.py", "package/test_wheel.py"],
     # These start PyTorch or JAX many times, or need a browser, CMake or a sanitized build.
     "slow": [
+        "benchmarks/test_comparison.py",
         "benchmarks/test_operator_checking.py",
         "benchmarks/test_workloads.py",
         "cli/dry_run/test_pytorch.py",

@@ -94,7 +94,15 @@ def test_the_demo_finds_the_leak():
     assert "step 2: possible leak, +64 MiB per step" in job.stderr
 
 
-@pytest.mark.parametrize("command", shown("scripts/benchmark "))
+@pytest.mark.parametrize("command", shown("scripts/benchmark programs", "scripts/benchmark search"))
+def test_a_comparison_runs_on_few_programs(command):
+    fewer = "--seeds 1 --mutations 1" if "search" in command else "start-up"
+    job = in_checkout(f"{command} {fewer} --measures driver --no-cache", status=None)
+    assert "Modelled driver time" in job.stdout, job.stderr
+    assert job.status == ("MISSED" in job.stdout)
+
+
+@pytest.mark.parametrize("command", shown("scripts/benchmark --"))
 def test_a_memory_benchmark_runs_at_a_small_size(command):
     workload = "jax" if "jax" in command else "cnn"
     job = in_checkout(f"{command} --small --steps 1 --workloads {workload} --allocators gpumem")

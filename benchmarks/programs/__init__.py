@@ -5,17 +5,14 @@ They download nothing, and run on the simulator or on a GPU. To run one alone:
     gpumem simulate --memory 80GiB --max-steps all -- python -m benchmarks.programs decode
 """
 
-import re
-from collections.abc import Sequence
-
 from benchmarks.programs import phases
-from benchmarks.programs.generator import generate
+from benchmarks.programs.generator import Recipe, generate
 from benchmarks.programs.phases import EmptyCache, Load, Phase, Phases
 from benchmarks.programs.program import Program
 from benchmarks.units import KIB, MIB
 from benchmarks.workloads.workload import Framework
 
-__all__ = ["PROGRAMS", "Program", "describe_programs", "find_program", "generated_name"]
+__all__ = ["PROGRAMS", "Program", "describe_programs", "find_program"]
 
 
 def _mib(*sizes: float) -> tuple[int, ...]:
@@ -117,29 +114,18 @@ PROGRAMS = {
 }
 
 
-def generated_name(seed: int, only: Sequence[int] | None = None) -> str:
-    """`seed-7` is a generated program, and `seed-7:0,2` its first and third phases alone."""
-    return f"seed-{seed}" + ("" if only is None else ":" + ",".join(map(str, only)))
-
-
 def find_program(name: str) -> Program:
+    """Raises ValueError if there is none."""
     if name in PROGRAMS:
         return PROGRAMS[name]
-    match = re.fullmatch(r"seed-([0-9]+)(?::([0-9]+(?:,[0-9]+)*))?", name)
-    if not match:
-        raise ValueError(
-            f"{name!r} is neither a named program nor of the form seed-7 or seed-7:0,2"
-        )
-    drawn = generate(int(match[1]))
-    only = [int(number) for number in match[2].split(",")] if match[2] else range(len(drawn))
-    if max(only) >= len(drawn):
-        raise ValueError(f"the phases of seed-{match[1]} are numbered 0 to {len(drawn) - 1}")
-    chosen = tuple(drawn[number] for number in only)
-    if not any(map(phases.allocates, chosen)):
-        raise ValueError(f"no phase of {name} allocates")
-    return Program(name, "\n".join(map(repr, chosen)), Phases(chosen))
+    recipe = Recipe.parse(name)
+    if recipe is None:
+        raise ValueError(f"{name!r} is not a program; --help lists them")
+    drawn = generate(recipe)
+    return Program(name, "\n".join(map(repr, drawn)), Phases(drawn))
 
 
 def describe_programs() -> str:
     lines = [f"{name:14}{each.description}" for name, each in PROGRAMS.items()]
-    return "\n".join([*lines, f"{'seed-N':14}Generated; seed-N:0,2 is its phases 0 and 2 alone"])
+    generated = "Generated. seed-7+3:0,2 is seed 7 after mutation 3, with only its phases 0 and 2"
+    return "\n".join([*lines, f"{'seed-N':14}{generated}"])

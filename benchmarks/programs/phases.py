@@ -179,7 +179,3 @@ class Evict:
 class EmptyCache:
     def run(self, gpu: Device, kept: list[Block]) -> None:
         gpu.empty_cache()
-
-
-def allocates(phase: Phase) -> bool:
-    return not isinstance(phase, Evict | EmptyCache)

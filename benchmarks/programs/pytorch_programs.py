@@ -40,4 +40,3 @@ def send_batches(gpu: Device) -> None:
     finally:
         batches.put(None)
         receiver.join()
-        torch.cuda.ipc_collect()  # Removes PyTorch's file of reference counts from /dev/shm.
