@@ -9,7 +9,7 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "base/dynamic_symbols.h"
+#include "driver/wrappers.h"
 
 namespace gpumem {
 namespace {
@@ -25,7 +25,9 @@ template <typename... Parameters>
 void Bind(void* library, const char* symbol, CUresult (*&function)(Parameters...)) {
   if (library == nullptr) {
     function = Fail<CUDA_ERROR_NOT_INITIALIZED, Parameters...>;
-  } else if (!BindSymbol(library, symbol, function)) {
+  } else if (void* const found = FindBehindHooks(library, symbol)) {
+    function = reinterpret_cast<CUresult (*)(Parameters...)>(found);
+  } else {
     function = Fail<CUDA_ERROR_NOT_SUPPORTED, Parameters...>;
   }
 }

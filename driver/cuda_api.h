@@ -187,7 +187,8 @@ struct CudaApi {
 
 inline constexpr const char* kDriverLibrary = "libcuda.so.1";
 
-// The driver's own functions, never the hooks. Loads the driver if the program has not.
+// The driver's functions, or another preloaded library's wrappers of them; never the hooks. Loads
+// the driver if the program has not.
 const CudaApi& Cuda();
 
 // An error reads "cuMemMap gave CUDA_ERROR_..." and keeps its code for ToCudaResult.

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "driver/cuda_api.h"
+#include "shim/cuda/interposers.h"
 #include "shim/native/stacks.h"
 #include "shim/python/cell_output.h"
 #include "shim/python/frames.h"
@@ -11,7 +12,11 @@ namespace gpumem {
 
 Runtime* StartRuntime() {
   python::ShowLogInCells();  // First, since a bad setting ends the process.
-  return Runtime::Start([](Runtime& runtime) {
+  // Outside the runtime's lock, since lookups take the dynamic linker's.
+  const bool starts = Runtime::IfStarted() == nullptr && !IsSwitchedOff();
+  const absl::Status interposers = starts ? hooks::CheckInterposers() : absl::OkStatus();
+  return Runtime::Start([&](Runtime& runtime) {
+    if (!interposers.ok()) runtime.StepAside(interposers.message());
     if (!python::CaptureCallSites(runtime.monitor())) native::CaptureCallSites(runtime.monitor());
   });
 }

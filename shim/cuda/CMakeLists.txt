@@ -1,5 +1,5 @@
 # Objects, since nothing in the library refers to most of the hooks.
 add_library(gpumem_shim_cuda OBJECT
-  dlsym.S capture_hooks.cc host_hooks.cc ipc_hooks.cc lifetime_hooks.cc lookup.cc memory_hooks.cc
-  page_hooks.cc peer_hooks.cc pointer_hooks.cc pool_hooks.cc room_hooks.cc)
+  dlsym.S capture_hooks.cc host_hooks.cc interposers.cc ipc_hooks.cc lifetime_hooks.cc lookup.cc
+  memory_hooks.cc page_hooks.cc peer_hooks.cc pointer_hooks.cc pool_hooks.cc room_hooks.cc)
 target_link_libraries(gpumem_shim_cuda PUBLIC gpumem_runtime gpumem_shim_xla)

@@ -1,6 +1,6 @@
 // The dlsym hook. glibc scopes RTLD_NEXT and RTLD_DEFAULT by the return address, so a lookup that
-// is not ours must reach it by a jump, with the caller's return address still in place. No compiler
-// promises that. GpumemRouteDlsym, in lookup.cc, makes the decision.
+// is not ours must reach the next dlsym by a jump, with the caller's return address still in place.
+// No compiler promises that. GpumemRouteDlsym, in lookup.cc, makes the decision.
 
         .text
         .globl  dlsym

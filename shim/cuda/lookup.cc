@@ -1,45 +1,42 @@
 // Hands out the hooks to programs that look the driver's functions up at run time, as NVIDIA's
-// runtime and libraries do. A hook replaces only the very function that it forwards to.
+// runtime and libraries do. A hook replaces only the very function that it forwards to,
+// so another preloaded library's wrapper is never passed over.
 
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <array>
 #include <string_view>
 
 #include "base/dynamic_symbols.h"
 #include "driver/cuda_api.h"
+#include "driver/wrappers.h"
 #include "policies/settings.h"
-#include "shim/cuda/hooks.h"
+#include "shim/cuda/hook_table.h"
 #include "shim/xla/plugin.h"
 
 namespace gpumem::hooks {
 namespace {
 
-enum class DefaultStream { kNone, kLegacy, kPerThread };
+// Null until the program has loaded it.
+void* LoadedDriver() { return dlopen(kDriverLibrary, RTLD_LAZY | RTLD_NOLOAD); }
 
-struct Hook {
-  std::string_view symbol;
-  std::string_view name;
-  int version;
-  DefaultStream stream;
-  void* (*address)();  // A cast is not a constant, and the table must need no constructor.
-};
-
-template <auto kFunction>
-void* AddressOf() {
-  return reinterpret_cast<void*>(kFunction);
+// Whether `hook` leads to `resolved`, which a resolver has given for its ABI. The driver's resolver
+// need not give the addresses that it exports.
+bool ForwardsTo(const Hook& hook, const void* resolved) {
+  void* const driver = LoadedDriver();
+  if (driver == nullptr) return false;
+  const void* const target = FindBehindHooks(driver, hook.symbol.data());
+  return resolved == target ||
+         (target == RealDlsym()(driver, hook.symbol.data()) && InSameLibrary(resolved, target));
 }
-
-#define GPUMEM_DESCRIBE(function, symbol, name, version, stream, parameters) \
-  Hook{symbol, name, version, DefaultStream::stream, AddressOf<function>},
-constexpr std::array kHooks = {GPUMEM_CUDA_HOOKS(GPUMEM_DESCRIBE)};
-#undef GPUMEM_DESCRIBE
 
 // The resolver decides which ABI a version means. Asking it for each of ours, and comparing
 // answers, stays right when a later driver adds one.
 void Substitute(const char* name, void** function, int version, cuuint64_t flags) {
-  if (*function == nullptr || IsSwitchedOff()) return;
+  // Another library's wrapper of one resolver may call the other, and so come back here.
+  static constinit thread_local bool is_comparing = false;
+  if (*function == nullptr || is_comparing || IsSwitchedOff()) return;
+  is_comparing = true;
   const bool per_thread = (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) != 0;
   void* const real = *function;
   for (const Hook& hook : kHooks) {  // A name's later versions come later, and win.
@@ -48,8 +45,9 @@ void Substitute(const char* name, void** function, int version, cuuint64_t flags
     if (hook.name != name || (is_twin ? !per_thread : hook.version > version)) continue;
     void* same_abi = nullptr;
     Cuda().GetProcAddressV1(name, &same_abi, hook.version, is_twin ? flags : 0);
-    if (same_abi == real) *function = hook.address();
+    if (same_abi == real && ForwardsTo(hook, real)) *function = hook.address();
   }
+  is_comparing = false;
 }
 
 // Returned in two registers, to dlsym.S.
@@ -58,15 +56,27 @@ struct Lookup {
   DlsymFunction jump_to;  // If not null, the lookup is this function's, and `answer` is ignored.
 };
 
-bool InSameLibrary(const void* a, const void* b) {
-  Dl_info first{};
-  Dl_info second{};
-  return dladdr(a, &first) != 0 && dladdr(b, &second) != 0 && first.dli_fbase == second.dli_fbase;
-}
+// For a lookup of a hook's symbol.
+Lookup Route(const Hook& hook, void* handle, const void* caller) {
+  const char* const symbol = hook.symbol.data();
+  const Lookup unchanged{nullptr, NextDlsym()};
+  // The next interposer is looking for the function that it wraps.
+  if (InSameLibrary(caller, reinterpret_cast<void*>(NextDlsym()))) return unchanged;
 
-void* DriversOwn(const char* symbol) {
-  void* driver = dlopen(kDriverLibrary, RTLD_LAZY | RTLD_NOLOAD);
-  return driver == nullptr ? nullptr : RealDlsym()(driver, symbol);
+  void* const driver = LoadedDriver();
+  void* const target = driver == nullptr ? nullptr : FindBehindHooks(driver, symbol);
+  if (target == nullptr) {
+    // Our export must not make a probe for the driver succeed where there is none.
+    if (RealDlsym()(handle, symbol) != hook.address()) return unchanged;
+    void* const found = NextDlsym()(handle, symbol);
+    return {found == hook.address() ? RealDlsym()(RTLD_NEXT, symbol) : found, nullptr};
+  }
+  // WSL's driver looks itself up, and would recurse; so would a wrapper.
+  if (IsSwitchedOff() || InSameLibrary(caller, target) ||
+      InSameLibrary(caller, RealDlsym()(driver, symbol))) {
+    return unchanged;
+  }
+  return NextDlsym()(handle, symbol) == target ? Lookup{hook.address(), nullptr} : unchanged;
 }
 
 }  // namespace
@@ -87,25 +97,15 @@ CUresult GetProcAddressV1(const char* name, void** function, int version, cuuint
 // Runs for every dlsym of every process, even from within another preloaded malloc, so for other
 // names it only compares strings.
 extern "C" Lookup GpumemRouteDlsym(void* handle, const char* symbol, const void* caller) {
-  const Lookup unchanged{nullptr, RealDlsym()};
+  const Lookup unchanged{nullptr, NextDlsym()};
   if (handle == RTLD_NEXT) return unchanged;
   if (symbol == xla::kPluginEntry && handle != RTLD_DEFAULT && !IsSwitchedOff()) {
-    void* const entry = RealDlsym()(handle, symbol);
+    void* const entry = NextDlsym()(handle, symbol);
     return entry == nullptr ? unchanged : Lookup{xla::WrapPluginEntry(entry), nullptr};
   }
   if (symbol[0] != 'c' || symbol[1] != 'u') return unchanged;
   const auto* hook = std::ranges::find(kHooks, std::string_view(symbol), &Hook::symbol);
-  if (hook == kHooks.end()) return unchanged;
-
-  void* const real = DriversOwn(symbol);
-  void* const found = RealDlsym()(handle, symbol);
-  // Our export must not make a probe for the driver succeed where there is none.
-  if (found == hook->address() && real == nullptr) return {RealDlsym()(RTLD_NEXT, symbol), nullptr};
-  // WSL's driver looks itself up, and would recurse.
-  if (found == nullptr || found != real || InSameLibrary(caller, real) || IsSwitchedOff()) {
-    return unchanged;
-  }
-  return {hook->address(), nullptr};
+  return hook == kHooks.end() ? unchanged : Route(*hook, handle, caller);
 }
 
 }  // namespace gpumem::hooks

@@ -46,3 +46,10 @@ target_link_libraries(real_runtime_for_lint PRIVATE cuda_headers)
 
 add_library(lookup_plugin MODULE programs/lookup_plugin.cc)
 target_link_libraries(lookup_plugin PRIVATE ${CMAKE_DL_LIBS})
+
+add_library(interposer MODULE programs/interposer.cc)
+add_library(exporting_interposer MODULE programs/interposer.cc)
+target_compile_definitions(exporting_interposer PRIVATE EXPORTS_WRAPPER)
+foreach(library interposer exporting_interposer)
+  target_link_libraries(${library} PRIVATE cuda_headers ${CMAKE_DL_LIBS})
+endforeach()

@@ -1,0 +1,53 @@
+#include "driver/wrappers.h"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "base/dynamic_symbols.h"
+#include "base/read_file.h"
+
+namespace gpumem {
+namespace {
+
+std::string_view FileNameIn(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+}  // namespace
+
+void* FindBehindHooks(void* driver, const char* symbol) {
+  void* const drivers_own = RealDlsym()(driver, symbol);
+  // An interposer that hands out the address of its own export gets our hook, which hides it.
+  void* const looked_up = NextDlsym()(driver, symbol);
+  if (looked_up != drivers_own && !IsHook(looked_up)) return looked_up;
+  // Only a preload counts. Frameworks export stubs of these names, which lead back to the hooks.
+  void* const exported = RealDlsym()(RTLD_NEXT, symbol);
+  const bool wraps = exported != drivers_own && IsPreloaded(exported) && !IsHook(exported);
+  return wraps ? exported : drivers_own;
+}
+
+// By a name, since this code is also part of the command, which may have the library preloaded.
+bool IsHook(const void* function) {
+  return InSameLibrary(function, RealDlsym()(RTLD_DEFAULT, "gpumem_is_active"));
+}
+
+bool IsPreloaded(const void* function) {
+  const std::string name = LibraryNameOf(function);
+  if (name.empty()) return false;
+  const std::string preloads = absl::StrCat(absl::NullSafeStringView(std::getenv("LD_PRELOAD")),
+                                            ":", ReadFile("/etc/ld.so.preload", KiB(16)));
+  for (const std::string_view path : absl::StrSplit(preloads, absl::ByAnyChar(": \t\n"))) {
+    if (FileNameIn(path) == name) return true;
+  }
+  return false;
+}
+
+std::string LibraryNameOf(const void* function) {
+  Dl_info library{};
+  if (function == nullptr || dladdr(function, &library) == 0) return "";
+  return std::string(FileNameIn(absl::NullSafeStringView(library.dli_fname)));
+}
+
+}  // namespace gpumem

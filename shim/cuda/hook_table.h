@@ -1,0 +1,32 @@
+// The hooks as data, for the code that looks them up by name.
+
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "shim/cuda/hooks.h"
+
+namespace gpumem::hooks {
+
+enum class DefaultStream { kNone, kLegacy, kPerThread };
+
+struct Hook {
+  std::string_view symbol;  // Both are followed by a null byte.
+  std::string_view name;
+  int version;
+  DefaultStream stream;
+  void* (*address)();  // A cast is not a constant, and the table must need no constructor.
+};
+
+template <auto kFunction>
+void* AddressOf() {
+  return reinterpret_cast<void*>(kFunction);
+}
+
+#define GPUMEM_DESCRIBE(function, symbol, name, version, stream, parameters) \
+  Hook{symbol, name, version, DefaultStream::stream, AddressOf<function>},
+inline constexpr std::array kHooks = {GPUMEM_CUDA_HOOKS(GPUMEM_DESCRIBE)};
+#undef GPUMEM_DESCRIBE
+
+}  // namespace gpumem::hooks

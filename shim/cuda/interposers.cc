@@ -1,0 +1,83 @@
+#include "shim/cuda/interposers.h"
+
+#include <dlfcn.h>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "base/dynamic_symbols.h"
+#include "base/text.h"
+#include "driver/cuda_api.h"
+#include "driver/wrappers.h"
+#include "shim/cuda/hook_table.h"
+
+namespace gpumem::hooks {
+namespace {
+
+absl::Status Wraps(const void* wrapper, const Hook& hook) {
+  return absl::FailedPreconditionError(
+      absl::StrCat(Printable(LibraryNameOf(wrapper)), " wraps ", hook.name,
+                   " too, and the arena could bypass a limit that it sets"));
+}
+
+// Any interposer wraps these, whatever it is after.
+bool IsWayIn(const Hook& hook) { return hook.name == "cuInit" || hook.name == "cuGetProcAddress"; }
+
+// Tries each route by which a program reaches the function. `programs_dlsym` is the first one.
+absl::Status CheckRoutes(const Hook& hook, void* driver, DlsymFunction programs_dlsym,
+ bool resolver_is_wrapped) {
+  const char* const symbol = hook.symbol.data();
+  const void* const drivers_own = RealDlsym()(driver, symbol);
+  if (drivers_own == nullptr) return absl::OkStatus();
+  const auto is_wrapper = [&](const void* function) {
+    return function != nullptr && function != hook.address() && function != drivers_own &&
+           !IsHook(function) && !InSameLibrary(function, drivers_own);
+  };
+
+  const void* const behind = FindBehindHooks(driver, symbol);
+  if (!IsWayIn(hook)) {
+    if (is_wrapper(behind)) return Wraps(behind, hook);
+    const void* const linked = RealDlsym()(RTLD_DEFAULT, symbol);
+    if (is_wrapper(linked) && IsPreloaded(linked)) return Wraps(linked, hook);
+    if (resolver_is_wrapped) {
+      void* resolved = nullptr;
+      const cuuint64_t flags = hook.stream == DefaultStream::kPerThread
+                                   ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
+                                   : CU_GET_PROC_ADDRESS_DEFAULT;
+      CUdriverProcAddressQueryResult status{};
+      Cuda().GetProcAddress(hook.name.data(), &resolved, hook.version, flags, &status);
+      if (is_wrapper(resolved)) return Wraps(resolved, hook);
+    }
+  }
+
+  // The first is glibc's where this library was not preloaded.
+  if (programs_dlsym == RealDlsym()) return absl::OkStatus();
+  const void* const looked_up = programs_dlsym(driver, symbol);
+  if (looked_up == hook.address()) return absl::OkStatus();
+  if (is_wrapper(looked_up)) return Wraps(looked_up, hook);
+  if (is_wrapper(behind)) return Wraps(behind, hook);
+  if (IsHook(reinterpret_cast<void*>(programs_dlsym))) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(Printable(LibraryNameOf(reinterpret_cast<void*>(programs_dlsym))),
+                   " hides the program's CUDA calls, since it comes before gpumem in LD_PRELOAD"));
+}
+
+}  // namespace
+
+absl::Status CheckInterposers() {
+  // Our failed lookups are not the program's.
+  const absl::Cleanup forget_errors = [] { dlerror(); };
+  void* const driver = dlopen(kDriverLibrary, RTLD_LAZY | RTLD_NOLOAD);
+  if (driver == nullptr) return absl::OkStatus();
+  const auto programs_dlsym = reinterpret_cast<DlsymFunction>(RealDlsym()(RTLD_DEFAULT, "dlsym"));
+  constexpr const char* kResolver = "cuGetProcAddress_v2";
+  const bool resolver_is_wrapped =
+      FindBehindHooks(driver, kResolver) != RealDlsym()(driver, kResolver);
+  for (const Hook& hook : kHooks) {
+    if (absl::Status status = CheckRoutes(hook, driver, programs_dlsym, resolver_is_wrapped); !status.ok()) {
+      return status;
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gpumem::hooks
