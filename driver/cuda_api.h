@@ -11,7 +11,7 @@
 namespace gpumem {
 
 // Each entry is X(member, exported symbol, parameters). Signatures are spelled out because cuda.h
-// hides the older ones and the per-thread ones.
+// hides the older ones and the per-thread ones. A pointer to a type that older headers lack is void*.
 // clang-format off
 #define GPUMEM_WITH_TWIN(X, member, symbol, per_thread_suffix, parameters)                          \
   X(member, symbol, parameters) X(member##PerThread, symbol per_thread_suffix, parameters)
@@ -158,16 +158,21 @@ namespace gpumem {
   X(PointerSetAttribute, "cuPointerSetAttribute", (const void*, CUpointer_attribute, CUdeviceptr))  \
   X(StreamBeginCapture, "cuStreamBeginCapture_v2", (CUstream, CUstreamCaptureMode))                 \
   X(StreamBeginCapturePerThread, "cuStreamBeginCapture_v2_ptsz", (CUstream, CUstreamCaptureMode))   \
+  GPUMEM_WITH_TWIN(X, StreamBeginCaptureToCig, "cuStreamBeginCaptureToCig", "_ptsz",                \
+    (CUstream, void*))                                                                              \
   X(StreamBeginCaptureToGraph, "cuStreamBeginCaptureToGraph",                                       \
     (CUstream, CUgraph, const CUgraphNode*, const CUgraphEdgeData*, size_t, CUstreamCaptureMode))   \
   X(StreamBeginCaptureToGraphPerThread, "cuStreamBeginCaptureToGraph_ptsz",                         \
     (CUstream, CUgraph, const CUgraphNode*, const CUgraphEdgeData*, size_t, CUstreamCaptureMode))   \
   GPUMEM_WITH_TWIN(X, StreamBeginCaptureV1, "cuStreamBeginCapture", "_ptsz", (CUstream))            \
+  GPUMEM_WITH_TWIN(X, StreamBeginRecaptureToGraph, "cuStreamBeginRecaptureToGraph", "_ptsz",        \
+    (CUstream, CUstreamCaptureMode, CUgraph, void*, void*))                                         \
   X(StreamCreate, "cuStreamCreate", (CUstream*, unsigned))                                          \
   X(StreamDestroy, "cuStreamDestroy_v2", (CUstream))                                                \
   X(StreamDestroyV1, "cuStreamDestroy", (CUstream))                                                 \
   X(StreamEndCapture, "cuStreamEndCapture", (CUstream, CUgraph*))                                   \
   X(StreamEndCapturePerThread, "cuStreamEndCapture_ptsz", (CUstream, CUgraph*))                     \
+  GPUMEM_WITH_TWIN(X, StreamEndCaptureToCig, "cuStreamEndCaptureToCig", "_ptsz", (CUstream))        \
   X(StreamGetCtx, "cuStreamGetCtx", (CUstream, CUcontext*))                                         \
   X(StreamGetCtxV2, "cuStreamGetCtx_v2", (CUstream, CUcontext*, CUgreenCtx*))                       \
   X(StreamGetId, "cuStreamGetId", (CUstream, unsigned long long*))                                  \

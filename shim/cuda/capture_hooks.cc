@@ -26,6 +26,17 @@ CUresult EndCapture(CUstream stream, Forward real) {
   });
 }
 
+// A capture into a graphics client's command list ("CUDA in graphics"). cuStreamIsCapturing is not
+// documented to know of those, so only the result tells whether it has ended.
+CUresult EndCigCapture(CUstream stream, Forward real) {
+  return Intercept(real, [&](Runtime& runtime, Forward forward) {
+    const auto context = runtime.contexts().OfStream(stream);
+    const CUresult result = forward();
+    if (context.ok() && result == CUDA_SUCCESS) runtime.captures().NoteDestroyed(*context, stream);
+    return result;
+  });
+}
+
 CUresult WaitForEvent(CUstream stream, Forward real) {
   return Intercept(real, [&](Runtime& runtime, Forward forward) {
     if (!runtime.captures().any()) return forward();
@@ -68,6 +79,38 @@ CUresult StreamBeginCaptureToGraphPerThread(CUstream stream, CUgraph graph,
   return BeginCapture(PerThread(stream), [&] {
     return Cuda().StreamBeginCaptureToGraphPerThread(stream, graph, nodes, edges, count, mode);
   });
+}
+
+CUresult StreamBeginRecaptureToGraph(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
+                                     void* callback, void* data) {
+  return BeginCapture(stream, [&] {
+    return Cuda().StreamBeginRecaptureToGraph(stream, mode, graph, callback, data);
+  });
+}
+
+CUresult StreamBeginRecaptureToGraphPerThread(CUstream stream, CUstreamCaptureMode mode,
+                                              CUgraph graph, void* callback, void* data) {
+  return BeginCapture(PerThread(stream), [&] {
+    return Cuda().StreamBeginRecaptureToGraphPerThread(stream, mode, graph, callback, data);
+  });
+}
+
+CUresult StreamBeginCaptureToCig(CUstream stream, void* parameters) {
+  return BeginCapture(stream, [&] { return Cuda().StreamBeginCaptureToCig(stream, parameters); });
+}
+
+CUresult StreamBeginCaptureToCigPerThread(CUstream stream, void* parameters) {
+  return BeginCapture(PerThread(stream),
+                      [&] { return Cuda().StreamBeginCaptureToCigPerThread(stream, parameters); });
+}
+
+CUresult StreamEndCaptureToCig(CUstream stream) {
+  return EndCigCapture(stream, [&] { return Cuda().StreamEndCaptureToCig(stream); });
+}
+
+CUresult StreamEndCaptureToCigPerThread(CUstream stream) {
+  return EndCigCapture(PerThread(stream),
+                       [&] { return Cuda().StreamEndCaptureToCigPerThread(stream); });
 }
 
 CUresult StreamEndCapture(CUstream stream, CUgraph* graph) {

@@ -15,6 +15,11 @@
 #define GPUMEM_HOOK_PAIR(X, function, symbol, suffix, name, version, twins_version, parameters)     \
   X(function, symbol, name, version, kLegacy, parameters)                                           \
   X(function##PerThread, symbol suffix, name, twins_version, kPerThread, parameters)
+#define GPUMEM_CIG_HOOKS(X, version)                                                                \
+  GPUMEM_HOOK_PAIR(X, StreamBeginCaptureToCig, "cuStreamBeginCaptureToCig", "_ptsz",                \
+    "cuStreamBeginCaptureToCig", version, version, (CUstream, void*))                               \
+  GPUMEM_HOOK_PAIR(X, StreamEndCaptureToCig, "cuStreamEndCaptureToCig", "_ptsz",                    \
+    "cuStreamEndCaptureToCig", version, version, (CUstream))
 #define GPUMEM_CUDA_HOOKS(X)                                                                        \
   X(Init, "cuInit", "cuInit", 2000, kNone, (unsigned))                                              \
   X(GetProcAddressV1, "cuGetProcAddress", "cuGetProcAddress", 11030, kNone,                         \
@@ -171,6 +176,12 @@
   X(StreamBeginCaptureToGraphPerThread, "cuStreamBeginCaptureToGraph_ptsz",                         \
     "cuStreamBeginCaptureToGraph", 12030, kPerThread,                                               \
     (CUstream, CUgraph, const CUgraphNode*, const CUgraphEdgeData*, size_t, CUstreamCaptureMode))   \
+  GPUMEM_HOOK_PAIR(X, StreamBeginRecaptureToGraph, "cuStreamBeginRecaptureToGraph", "_ptsz",        \
+    "cuStreamBeginRecaptureToGraph", 13030, 13030,                                                  \
+    (CUstream, CUstreamCaptureMode, CUgraph, void*, void*))                                         \
+  /* cudaTypedefs.h dates these from 13.1, but NVIDIA's Python bindings ask for 13.2. */            \
+  GPUMEM_CIG_HOOKS(X, 13010)                                                                        \
+  GPUMEM_CIG_HOOKS(X, 13020)                                                                        \
   X(StreamEndCapture, "cuStreamEndCapture", "cuStreamEndCapture", 10000, kLegacy,                   \
     (CUstream, CUgraph*))                                                                           \
   X(StreamEndCapturePerThread, "cuStreamEndCapture_ptsz", "cuStreamEndCapture", 10000, kPerThread,  \
@@ -183,7 +194,7 @@ namespace gpumem::hooks {
 #define GPUMEM_DECLARE(function, symbol, name, version, stream, parameters) \
   GPUMEM_EXPORT CUresult function parameters __asm__(symbol);
 // NOLINTEND(bugprone-macro-parentheses)
-GPUMEM_CUDA_HOOKS(GPUMEM_DECLARE)
+GPUMEM_CUDA_HOOKS(GPUMEM_DECLARE)  // NOLINT(readability-redundant-declaration)
 #undef GPUMEM_DECLARE
 
 // What stream 0 means in a per-thread entry point.
