@@ -30,6 +30,11 @@ constexpr const char* kPassGpusIn =
     "In a container, pass the GPUs in: docker run --gpus all, or apptainer exec --nv.";
 constexpr const char* kDoWithoutGpu =
     "Run this where the job will run. Without a GPU, `gpumem simulate` tells whether a job fits.";
+constexpr const char* kGetNewerDriver =
+    "Upgrade NVIDIA's driver to release 555 or later. On a data-centre GPU, the driver can stay: "
+    "install a cuda-compat package for CUDA 12.5 or later that supports it, and put its compat/ "
+    "folder first in LD_LIBRARY_PATH. Until then jobs still run and are diagnosed, on their own "
+    "allocator.";
 constexpr const char* kObserveInstead =
     "Jobs still run there and are diagnosed, on their own allocator. GPUMEM_MODE=observe asks for "
     "that outright.";
@@ -95,8 +100,7 @@ int CheckDriver(const Notepad& notepad, bool quietly) {
   }
   if (const absl::Status age = CheckDriverVersion(); !age.ok()) {
     notepad.Note({Checked::Result::kFailed, "driver", std::string(age.message()),
-                  "Upgrade NVIDIA's driver. Until then jobs still run and are diagnosed, on their "
-                  "own allocator."});
+                  kGetNewerDriver});
     return 0;
   }
   if (!quietly) {

@@ -69,7 +69,7 @@ def test_without_a_gpu_it_says_so_and_still_recognises_the_frameworks():
     ("env", "status", "subject", "pattern"),
     [
         (NO_GPU, 4, "driver", r"absent: .*CUDA_VISIBLE_DEVICES='' \| Unset it"),
-        ({"GPUSIM_DRIVER_VERSION": 12020}, 1, "driver", r"failed: .*CUDA 12.2.* \| Upgrade"),
+        ({"GPUSIM_DRIVER_VERSION": 12020}, 1, "driver", r"failed: .*12\.2.* \| .*555.*cuda-compat"),
         ({"GPUSIM_FAIL": "cuInit:803"}, 1, "driver", r"failed: .*MISMATCH \| .*Reboot"),
         ({"GPUSIM_FAIL": "cuInit:802"}, 1, "driver", r"failed: .* \| .*fabricmanager"),
         ({"GPUSIM_FAIL": "cuInit:crash"}, 1, "driver", r"failed: .*crashed .* starting the driver"),
