@@ -99,7 +99,9 @@ class Pointer {
       case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
         return PutFlag(value, block.copies_wait);
       case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-        return PutFlag(value, block.pool == nullptr);
+        // XLA's buffers come from a pool only because gpumem chose so. Of memory without this flag,
+        // NCCL's registration demands a handle of cuMemCreate's, and fails the call without one.
+        return PutFlag(value, block.pool == nullptr || xla::IsServed());
       case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
         return PutFlag(value, false);
       case CU_POINTER_ATTRIBUTE_BUFFER_ID:

@@ -50,7 +50,9 @@ def step_aside_lines(job):
 )
 def test_a_quota_holds_wherever_it_does_without_gpumem(library, route, limited, order, mode):
     job = run(ORDERS[order](library), mode, route)
-    refused = {name: [0, OUT_OF_MEMORY * (name in limited)] for name in ("dlsym", "resolver", "link")}
+    refused = {
+        name: [0, OUT_OF_MEMORY * (name in limited)] for name in ("dlsym", "resolver", "link")
+    }
     assert job.result == {"lookups": [1, True]} | refused
     assert "cuMemCreate" not in job.stats["calls"]
 

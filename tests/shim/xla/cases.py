@@ -37,6 +37,14 @@ def spare_in_the_default_pool():
     return reserved.value - used.value
 
 
+def is_legacy_ipc_capable():
+    array, capable, attribute = of_size(1).block_until_ready(), ctypes.c_int(), 10
+    address = ctypes.c_uint64(array.unsafe_buffer_pointer())
+    ask = ctypes.CDLL("libcuda.so.1").cuPointerGetAttribute
+    assert ask(ctypes.byref(capable), attribute, address) == 0
+    return capable.value == 1
+
+
 def result_of_asking_about_a_freed_buffer():
     """XLA aborts if the driver cannot name the device at either end of a copy."""
     array = of_size(1).block_until_ready()
@@ -181,6 +189,7 @@ def describe():
         {
             "stats": jax.devices()[0].memory_stats(),
             "scratch": compiled.memory_analysis().temp_size_in_bytes,
+            "legacy_ipc": is_legacy_ipc_capable(),
             "query": result_of_asking_about_a_freed_buffer(),
             "allocator variable": os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR"),
         }

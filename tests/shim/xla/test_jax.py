@@ -60,6 +60,10 @@ def test_a_freed_buffer_still_has_a_device_as_under_xlas_own_allocator(cases):
     assert cases["describe,GPUMEM_MODE=off"].result["query"] == 0
 
 
+def test_a_buffer_is_not_one_of_which_nccls_registration_demands_a_handle(cases):
+    assert cases["describe"].result["legacy_ipc"]
+
+
 def test_idle_memory_counts_as_free_despite_xlas_release_threshold(cases):
     # Another thread may free a buffer between the two readings.
     assert cases["train"].result["spare"] <= 0
