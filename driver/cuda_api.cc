@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <memory>
 #include <string>
@@ -64,6 +66,18 @@ absl::Status Check(CUresult result, std::string_view function) {
       absl::StrCat(function, " gave ", named ? name : absl::StrCat("error ", result)));
   status.SetPayload(kResultPayload, absl::Cord(absl::StrCat(result)));
   return status;
+}
+
+bool IsSticky(CUresult result) {
+  // Older headers lack CUDA_ERROR_CONTAINED and CUDA_ERROR_TENSOR_MEMORY_LEAK.
+  constexpr auto kSticky = std::to_array<int>(
+      {CUDA_ERROR_DEINITIALIZED, CUDA_ERROR_ECC_UNCORRECTABLE, 226, CUDA_ERROR_ILLEGAL_ADDRESS,
+       CUDA_ERROR_LAUNCH_TIMEOUT, CUDA_ERROR_CONTEXT_IS_DESTROYED, CUDA_ERROR_ASSERT,
+       CUDA_ERROR_HARDWARE_STACK_ERROR, CUDA_ERROR_ILLEGAL_INSTRUCTION,
+       CUDA_ERROR_MISALIGNED_ADDRESS, CUDA_ERROR_INVALID_ADDRESS_SPACE, CUDA_ERROR_INVALID_PC,
+       CUDA_ERROR_LAUNCH_FAILED, 721, CUDA_ERROR_MPS_CLIENT_TERMINATED,
+       CUDA_ERROR_EXTERNAL_DEVICE});
+  return std::ranges::count(kSticky, result) > 0;
 }
 
 CUresult ToCudaResult(const absl::Status& status) {

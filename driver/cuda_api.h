@@ -199,5 +199,7 @@ const CudaApi& Cuda();
 // An error reads "cuMemMap gave CUDA_ERROR_..." and keeps its code for ToCudaResult.
 absl::Status Check(CUresult result, std::string_view function);
 CUresult ToCudaResult(const absl::Status& status);
+// Whether every later call will fail too, as after a kernel's bad access.
+bool IsSticky(CUresult result);
 
 }  // namespace gpumem

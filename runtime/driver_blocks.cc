@@ -135,6 +135,7 @@ CUresult DriverBlocks::ServeOrForward(CUdeviceptr* address, Block block, CudaCon
       runtime_.steward().OnTraffic();
       return CUDA_SUCCESS;
     }
+    runtime_.StepAsideAfter(*block.device, served.status());
     // The driver's pool would keep the memory after its free, beyond the limit and any policy. A
     // framework's cap, though, is not meant for this request; and what the pool could not give
     // back, it may still reuse.

@@ -16,6 +16,7 @@
 #include "base/diversion.h"
 #include "base/text.h"
 #include "base/write_signals.h"
+#include "driver/cuda_api.h"
 #include "runtime/at_exit.h"
 
 namespace gpumem {
@@ -91,6 +92,12 @@ void Runtime::StepAside(std::string_view reason) {
   if (mode_.exchange(Mode::kObserve) == Mode::kReplace) FallBack(reason, "only observing");
 }
 
+bool Runtime::StepAsideAfter(const Device& device, const absl::Status& failure) {
+  if (absl::IsResourceExhausted(failure) || IsSticky(ToCudaResult(failure))) return false;
+  StepAside(absl::StrCat("the arena of GPU ", device.ordinal(), " has failed: ", failure.message()));
+  return true;
+}
+
 Device* Runtime::device(int ordinal) {
   if (ordinal < 0 || ordinal >= kMaxDevices) return nullptr;
   std::atomic<Device*>& slot = devices_[ordinal];
@@ -146,7 +153,10 @@ absl::StatusOr<Arena*> Runtime::ArenaFor(CudaContext& context) {
     log_.Debug(absl::StrCat(found->Describe(), " passed the probe, and has an arena"));
     ApplyPolicy(*found);
   }
-  return mode() == Mode::kReplace ? found->arena() : nullptr;
+  if (mode() == Mode::kReplace) return found->arena();
+  // The usual allocator is about to grow, and nothing will reuse the arena's idle pages.
+  if (Arena* abandoned = found->arena()) abandoned->TrimSettled(Bytes());
+  return nullptr;
 }
 
 void Runtime::ApplyPolicy(Device& device) {

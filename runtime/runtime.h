@@ -69,7 +69,10 @@ class Runtime final : private DeviceGauge {
   // Falls back to observing, and says why; with GPUMEM_STRICT, ends the process. Blocks that the
   // arena has served stay valid.
   void StepAside(std::string_view reason);
-  // The same for a part of the process, which the caller leaves alone; the mode stays.
+  // For a request that the device's arena has failed. Steps aside, and returns true, unless memory
+  // has run out or the error is sticky: the usual allocator would then fare no better.
+  bool StepAsideAfter(const Device& device, const absl::Status& failure);
+  // Like StepAside for a part of the process, which the caller leaves alone; the mode stays.
   void FallBack(std::string_view reason, std::string_view consequence);
 
   Tensors tensors() const { return tensors_; }

@@ -83,8 +83,9 @@ bool HasKnownDataPtr(DeviceIndex index) {
   return adapter.served[index] = device;
 }
 
-// Throws, unless the private pools make room. Empty if they may lend some.
-[[gnu::cold]] std::optional<Address> AllocateOnFullDevice(Device& device, Bytes size, Stream stream,
+// After the arena has failed. Throws, unless the private pools make room. Empty if the native
+// allocator is to try: its pools may lend some, or it was not memory that the arena lacked.
+[[gnu::cold]] std::optional<Address> AllocateAfterFailure(Device& device, Bytes size, Stream stream,
                                                           absl::StatusOr<Address> address) {
   Adapter& adapter = Get();
   const auto index = static_cast<DeviceIndex>(device.ordinal());
@@ -97,6 +98,7 @@ bool HasKnownDataPtr(DeviceIndex index) {
     address = device.arena()->Allocate(size, stream.id);
   }
   if (address.ok()) return *address;
+  if (adapter.runtime.StepAsideAfter(device, address.status())) return std::nullopt;
   if (absl::IsResourceExhausted(address.status()) && adapter.pools.AnyLends(index)) {
     return std::nullopt;
   }
@@ -126,7 +128,7 @@ void* AllocateInArena(DeviceIndex index, size_t requested, CUstream handle) {
     return arena.Allocate(size, *stream);
   }();
   const std::optional<Address> address =
-      first.ok() ? *first : AllocateOnFullDevice(*device, size, {*stream, handle}, first);
+      first.ok() ? *first : AllocateAfterFailure(*device, size, {*stream, handle}, first);
   if (!address) return nullptr;
 
   {
