@@ -289,9 +289,9 @@ absl::Status Arena::WaitForAllStreams() {
   return heap_.WaitForAllStreams();
 }
 
-absl::Status Arena::GrantAccessAgain() {
+absl::Status Arena::GrantAccessAgain(absl::FunctionRef<absl::Status(Range)> grant) {
   const MutexLock lock(mutex_);
-  return heap_.GrantAccessAgain();
+  return heap_.GrantAccessAgain(grant);
 }
 
 Bytes Arena::HeldAndFree() {

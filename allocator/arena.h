@@ -8,6 +8,7 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "allocator/block_table.h"
 #include "allocator/inventory.h"
@@ -90,7 +91,7 @@ class Arena {
   // See PageHeap.
   void SetFence();
   absl::Status WaitForAllStreams();
-  absl::Status GrantAccessAgain();
+  absl::Status GrantAccessAgain(absl::FunctionRef<absl::Status(Range)> grant);
 
   // These take no lock.
   bool Contains(Address address) const { return heap_.Contains(address); }  // Live or not.

@@ -408,11 +408,11 @@ std::vector<LentBlock::Piece> PageHeap::PagesUnder(Range taken) const {
   return under;
 }
 
-absl::Status PageHeap::GrantAccessAgain() {
+absl::Status PageHeap::GrantAccessAgain(absl::FunctionRef<absl::Status(Range)> grant) {
   const auto alone = StopRemapping();
   absl::Status status;
   for (const Range run : MappedRuns()) {
-    status.Update(Unlocked(mutex_, [&] { return driver_.GrantAccess(run); }));
+    status.Update(Unlocked(mutex_, [&] { return grant(run); }));
   }
   return status;
 }

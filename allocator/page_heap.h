@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "allocator/address_space.h"
 #include "allocator/fence_pacer.h"
@@ -100,8 +101,8 @@ class PageHeap {
   // `taken` is a range that has been handed out, so none of its pages is on the move.
   std::vector<LentBlock::Piece> PagesUnder(Range taken) const;
 
-  // Opens every page to the driver's present set of peers.
-  absl::Status GrantAccessAgain();
+  // Calls `grant` for each run of mapped pages, without the lock. No page moves meanwhile.
+  absl::Status GrantAccessAgain(absl::FunctionRef<absl::Status(Range)> grant);
 
   // While the result lives, no other thread has pages out of the table, as the next three need.
   std::unique_lock<std::shared_mutex> StopRemapping();

@@ -83,6 +83,17 @@ absl::StatusOr<int> OpenPageDescriptor(uint64_t handle) {
   return descriptor;
 }
 
+absl::Status GrantAccessTo(uint64_t devices, Range range) {
+  std::vector<CUmemAccessDesc> grants;
+  for (const int user : MembersOf(devices)) {
+    grants.push_back({LocationOf(user), CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+  }
+  const DriverScope scope;
+  return Check(
+      Cuda().MemSetAccess(range.begin.value(), range.size().size(), grants.data(), grants.size()),
+      "cuMemSetAccess");
+}
+
 absl::StatusOr<Page> CudaDevice::ImportPage(int descriptor, Bytes size) {
   const DriverScope scope;
   CUmemGenericAllocationHandle handle = 0;
@@ -156,16 +167,7 @@ absl::Status CudaDevice::Map(Range range, const Page& page) {
                "cuMemMap");
 }
 
-absl::Status CudaDevice::GrantAccess(Range range) {
-  std::vector<CUmemAccessDesc> grants;
-  for (const int user : MembersOf(users_)) {
-    grants.push_back({LocationOf(user), CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
-  }
-  const DriverScope scope;
-  return Check(
-      Cuda().MemSetAccess(range.begin.value(), range.size().size(), grants.data(), grants.size()),
-      "cuMemSetAccess");
-}
+absl::Status CudaDevice::GrantAccess(Range range) { return GrantAccessTo(users_, range); }
 
 absl::Status CudaDevice::Unmap(Range range) {
   const DriverScope scope;

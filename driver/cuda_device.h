@@ -41,6 +41,11 @@ CUmemAllocationProp PageProperties(int device, PageFeatures features);
 // A descriptor for an exportable page, which the caller must close.
 absl::StatusOr<int> OpenPageDescriptor(uint64_t handle);
 
+// Opens mapped addresses to the devices whose bits are set, and leaves the others' access alone.
+// Granting a device access again is not harmless: NVIDIA's kernel module takes the old mapping away
+// first, and a running kernel would fault.
+absl::Status GrantAccessTo(uint64_t devices, Range range);
+
 // A GPU, through CUDA's virtual memory calls.
 class CudaDevice final : public DeviceDriver {
  public:

@@ -63,7 +63,8 @@ absl::Status Device::AddPeer(int peer) {
   if (IsOpenTo(peer)) return absl::OkStatus();
   peers_.push_back(peer);
   if (driver_) driver_->AddPeer(peer);
-  absl::Status status = arena_ ? arena_->GrantAccessAgain() : absl::OkStatus();
+  const auto grant = [peer](Range run) { return GrantAccessTo(uint64_t{1} << peer, run); };
+  absl::Status status = arena_ ? arena_->GrantAccessAgain(grant) : absl::OkStatus();
   if (status.ok()) open_to_ |= uint64_t{1} << peer;
   return status;
 }

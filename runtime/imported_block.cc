@@ -46,9 +46,14 @@ absl::Status ImportedBlock::MapPages(const sharing::Layout& layout) {
   return absl::OkStatus();
 }
 
-absl::Status ImportedBlock::Grant(uint64_t others) {
-  for (; others != 0; others &= others - 1) driver_.AddPeer(std::countr_zero(others));
-  return driver_.GrantAccess(mapped_);
+absl::Status ImportedBlock::Grant(uint64_t devices) {
+  const MutexLock lock(mutex_);
+  const uint64_t added = devices & ~granted_;
+  if (added == 0) return absl::OkStatus();
+  for (uint64_t rest = added; rest != 0; rest &= rest - 1) driver_.AddPeer(std::countr_zero(rest));
+  absl::Status status = GrantAccessTo(added, mapped_);
+  if (status.ok()) granted_ |= added;
+  return status;
 }
 
 absl::Status ImportedBlock::WaitForUsers() {

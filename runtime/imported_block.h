@@ -26,8 +26,8 @@ class ImportedBlock {
 
   Range range() const { return block_; }
 
-  // Opens it to its device, and to those whose bits are set in `others` now or earlier.
-  absl::Status Grant(uint64_t others);
+  // Opens it to the devices whose bits are set, too.
+  absl::Status Grant(uint64_t devices);
   // Waits for all the work of those devices. kUnavailable during a graph capture.
   absl::Status WaitForUsers();
 
@@ -44,6 +44,8 @@ class ImportedBlock {
   Range reserved_;
   Range mapped_;
   Range block_;
+  Mutex mutex_;
+  uint64_t granted_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace gpumem

@@ -57,7 +57,7 @@ absl::StatusOr<Address> Imports::OpenIn(const CudaContext& context, const sharin
   const MutexLock lock(mutex_);
   for (std::optional<uint64_t> granted; granted != peers_[device];) {
     granted = peers_[device];
-    const uint64_t users = *granted | uint64_t{1} << device;
+    const uint64_t users = *granted | uint64_t{1} << device | uint64_t{1} << context.device();
     absl::Status status = Unlocked(mutex_, [&] { return (*block)->Grant(users); });
     if (!status.ok()) return status;
   }

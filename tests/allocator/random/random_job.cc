@@ -146,7 +146,8 @@ void Machine::NoteRefusal(int device, Bytes size, const absl::Status& status) {
 
 void Machine::EnablePeer(int device) {
   gpus.device(device).peers = 1;
-  if (arena(device).GrantAccessAgain().ok()) peer_ready_[device] = true;
+  const auto grant = [&](Range run) { return gpus.device(device).GrantAccess(run); };
+  if (arena(device).GrantAccessAgain(grant).ok()) peer_ready_[device] = true;
 }
 
 void Machine::Check() {

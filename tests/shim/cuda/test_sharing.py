@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import jobs
+from support.preloads import preloading
 
 HERE = Path(__file__).parent
 PATHS = os.pathsep.join(map(str, [HERE, jobs.ROOT / "tests" / "simulator"]))
@@ -13,13 +14,13 @@ CANNOT_OPEN = "gpumem: cannot open another process's memory: "
 CANNOT_SHARE = "gpumem: cannot share memory with another process: "
 
 
-def simulate(source, *flags, status=0, **env):
+def simulate(source, *flags, status=0, gpus="2", preloads=(), **env):
     """`source` sees every name of cuda_calls.py and sharing_calls.py, and asserts for itself."""
     imports = "from cuda_calls import *\nfrom sharing_calls import *\n"
     return jobs.simulate(
-        jobs.python(imports + textwrap.dedent(source)),
+        preloading([jobs.LIBRARY, *preloads], jobs.python(imports + textwrap.dedent(source))),
         memory="2GiB",
-        flags=["--strict", "--gpus", "2", *flags],
+        flags=["--strict", "--gpus", gpus, *flags],
         env={"PYTHONPATH": PATHS, "PYTHONDONTWRITEBYTECODE": "1"} | env,
         status=status,
         timeout=120,
@@ -98,6 +99,25 @@ def test_an_importer_may_number_devices_differently_and_copy_between_them(mode):
         assert [importer(first_byte, address) for address in (theirs, later)] == [8, 9]
     """
     simulate(source, "--mode", mode)
+
+
+@pytest.mark.parametrize("block", ["process(allocate)", "process(try_open, exporter(share)[1])"])
+def test_a_new_peer_is_the_only_device_in_its_grant(block):
+    source = f"""
+        exporter, process = Process(), Process()
+        owner = process(start, 0)
+        block = {block}
+        print("peers", flush=True)
+        for peer in (1, 2):
+            process(start, peer)
+            process(call, "cuCtxEnablePeerAccess", owner, 0)
+            process(write, block, peer)
+        process(start, 0)
+        assert process(first_byte, block) == 2
+    """
+    job = simulate(source, gpus="3", preloads=[jobs.PROGRAMS / "libgrant_log.so"])
+    grants = job.stdout.partition("peers\n")[2].splitlines()
+    assert [grant.split()[2:] for grant in grants] == [["1"], ["2"]]
 
 
 @pytest.mark.parametrize("ending", ["importer(close, theirs)", "importer.end()", "importer.kill()"])
