@@ -201,6 +201,7 @@ std::optional<Bytes> Arena::FreeLater(LiveBlock& block, std::optional<StreamId> 
   if (loans.last_user) return std::nullopt;
   loans.last_user = last_user.value_or(block.stream);
   facts_.at(block.range.end).exported = false;
+  lent_ = lent() + block.requested();
   return block.requested();
 }
 
@@ -209,6 +210,7 @@ void Arena::TakeBack(Address address) {
   {
     const MutexLock lock(mutex_);
     if (--loans_.at(address).count == 0) last_user = loans_.extract(address).mapped().last_user;
+    if (last_user) lent_ = lent() - blocks_.Find(address)->requested();
   }
   if (last_user) Free(address, last_user);
 }

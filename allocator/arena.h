@@ -60,6 +60,8 @@ class Arena {
   // lent stays live until each loan is taken back, so its bytes and pages stay as they are.
   std::optional<LentBlock> Lend(Address address, uint64_t serial);
   void TakeBack(Address address);
+  // The requested sizes of the blocks that have been freed while lent. Takes no lock.
+  Bytes lent() const { return lent_; }
 
   // Marks the same point of each of the job's steps, so that repeating ones can be planned.
   void NoteStep();
@@ -140,6 +142,7 @@ class Arena {
   absl::btree_map<Address, BlockFacts> facts_ ABSL_GUARDED_BY(mutex_);
   uint64_t last_serial_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::flat_hash_map<Address, Loans> loans_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<Bytes> lent_;  // Written under mutex_.
 };
 
 }  // namespace gpumem

@@ -11,7 +11,8 @@
 namespace gpumem {
 
 // Each entry is X(member, exported symbol, parameters). Signatures are spelled out because cuda.h
-// hides the older ones and the per-thread ones. A pointer to a type that older headers lack is void*.
+// hides the older ones and the per-thread ones. A pointer to a type that older headers lack is
+// void*.
 // clang-format off
 #define GPUMEM_WITH_TWIN(X, member, symbol, per_thread_suffix, parameters)                          \
   X(member, symbol, parameters) X(member##PerThread, symbol per_thread_suffix, parameters)

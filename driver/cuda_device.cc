@@ -136,6 +136,7 @@ absl::StatusOr<Page> CudaDevice::CreatePage(Bytes size) {
 }
 
 void CudaDevice::ReleasePage(uint64_t handle) {
+  if (before_release_) before_release_(handle);
   const DriverScope scope;
   const CUresult result = Cuda().MemRelease(handle);
   // Only these say that the call did nothing. After any other error the handle may be gone, and

@@ -4,7 +4,9 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "base/mutex.h"
@@ -49,8 +51,14 @@ absl::Status GrantAccessTo(uint64_t devices, Range range);
 // A GPU, through CUDA's virtual memory calls.
 class CudaDevice final : public DeviceDriver {
  public:
-  CudaDevice(ContextTable& contexts, int device, PageFeatures features)
-      : contexts_(contexts), device_(device), features_(features), users_(uint64_t{1} << device) {}
+  // `before_release` is told the handle of each page that is about to be released.
+  CudaDevice(ContextTable& contexts, int device, PageFeatures features,
+             std::function<void(uint64_t)> before_release = nullptr)
+      : contexts_(contexts),
+        device_(device),
+        features_(features),
+        before_release_(std::move(before_release)),
+        users_(uint64_t{1} << device) {}
 
   // From now on GrantAccess and MarkAllStreams cover `peer`.
   void AddPeer(int peer) { users_ |= uint64_t{1} << peer; }
@@ -76,6 +84,7 @@ class CudaDevice final : public DeviceDriver {
   ContextTable& contexts_;
   const int device_;
   const PageFeatures features_;
+  const std::function<void(uint64_t)> before_release_;
   std::atomic<uint64_t> users_;        // A bit for the device and for each of its peers.
   std::atomic<uint64_t> watched_ = 0;  // Others that have a stream which could not be marked.
 

@@ -51,6 +51,9 @@ struct gpumem_device_stats {
  * returns how many of those there are. */
 GPUMEM_API int gpumem_stats(struct gpumem_device_stats* devices, int capacity);
 
+/* What the process has shared from a device and then freed, and other processes still have open. */
+GPUMEM_API int64_t gpumem_lent_bytes(int device);
+
 #ifdef __cplusplus
 }
 #endif

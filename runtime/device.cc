@@ -48,7 +48,8 @@ absl::StatusOr<bool> Device::OpenArena(CudaContext& context) {
     refused_ = !absl::IsResourceExhausted(support.status());
     return support.status();
   }
-  driver_.emplace(contexts_, ordinal_, *support);
+  driver_.emplace(contexts_, ordinal_, *support,
+                  [this](uint64_t page) { lent_pages_.Recall(page); });
   exportable_ = support->exportable;
   for (const int peer : peers_) driver_->AddPeer(peer);
   arena_.emplace(*driver_, total_);

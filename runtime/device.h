@@ -12,6 +12,7 @@
 #include "driver/context_table.h"
 #include "driver/cuda_device.h"
 #include "policies/amount.h"
+#include "runtime/lent_pages.h"
 
 namespace gpumem {
 
@@ -38,6 +39,11 @@ class Device {
   bool refused() const { return refused_; }
   // Whether other processes can map the arena's pages.
   bool exportable() const { return exportable_; }
+  LentPages& lent_pages() { return lent_pages_; }
+  // What the program has freed and other processes still have open: blocks, which are part of Held,
+  // and pages that the arena has released, which are not.
+  Bytes LentBlocks() const { return arena() == nullptr ? Bytes() : arena()->lent(); }
+  Bytes Lent() const { return LentBlocks() + lent_pages_.released(); }
 
   // Probes the device and creates the arena. Returns whether this call did. The platform's refusal
   // is an error once, and sets refused(); a full device is kResourceExhausted each time.
@@ -87,6 +93,8 @@ class Device {
   const int ordinal_;
   const Bytes total_;
   const std::optional<Bytes> hard_limit_;
+
+  LentPages lent_pages_;
 
   Mutex setup_mutex_;  // Nothing that allocates from an open arena takes it.
   std::vector<int> peers_ ABSL_GUARDED_BY(setup_mutex_);

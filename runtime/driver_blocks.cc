@@ -50,13 +50,15 @@ CUresult DriverBlocks::Allocate(CUdeviceptr* address, Bytes size, Forward forwar
   // Beside a framework's tensors, what is left is NCCL's buffers and the framework's private
   // pools: few, long-lived, and shared through IPC handles that only the driver's blocks have.
   const Tensors tensors = runtime_.tensors();
-  return ServeOrForward(
-      address,
-      {.device = device,
-       .size = size,
-       .context = (*context)->id(),
-       .diagnosed = tensors == Tensors::kUnseen},
-      **context, tensors == Tensors::kServed ? std::nullopt : std::optional(kAnyStream), forward);
+  // A receiver that caches handles closes one when its address comes back. The driver gives the
+  // address of a freed, open block other memory; the arena cannot, and would leak each one.
+  const bool serve = tensors != Tensors::kServed && device->LentBlocks() == Bytes();
+  return ServeOrForward(address,
+                        {.device = device,
+                         .size = size,
+                         .context = (*context)->id(),
+                         .diagnosed = tensors == Tensors::kUnseen},
+                        **context, serve ? std::optional(kAnyStream) : std::nullopt, forward);
 }
 
 CUresult DriverBlocks::AllocateOnStream(CUdeviceptr* address, Bytes size, CUstream stream,

@@ -73,6 +73,8 @@ Card Explainer::Survey(const Device& device, std::optional<std::string_view> ask
     const ArenaUsage usage = arena->Usage();
     card.rounding = usage.rounding;
     card.in_flight = usage.in_flight;
+    card.lent = device.Lent();
+    card.held += card.lent - device.LentBlocks();
     card.in_arena = runtime_.mode() == Mode::kReplace;
   }
   const std::optional<Bytes> free = device.Free();

@@ -1,6 +1,7 @@
 #include "runtime/exports.h"
 
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "driver/cuda_device.h"
@@ -13,7 +14,12 @@ namespace {
 
 class ArenaLoan final : public sharing::Loan {
  public:
-  ArenaLoan(Arena& arena, LentBlock block) : arena_(arena), block_(std::move(block)) {}
+  ArenaLoan(sharing::Server& server, Device& device, LentBlock block, bool cached)
+      : arena_(*device.arena()), block_(std::move(block)), cached_(cached) {
+    for (const LentBlock::Piece& page : block_.pages) {
+      pages_.push_back(device.lent_pages().Note(server, page.handle, page.range.size()));
+    }
+  }
   ArenaLoan(const ArenaLoan&) = delete;
   ArenaLoan& operator=(const ArenaLoan&) = delete;
   ~ArenaLoan() override { arena_.TakeBack(block_.range.begin); }
@@ -23,9 +29,10 @@ class ArenaLoan final : public sharing::Loan {
     return {block_.range.begin - first, block_.range.size(), block_.pages.back().range.end - first};
   }
 
-  std::optional<Bytes> PageSize(uint64_t page) const override {
-    if (page >= block_.pages.size()) return std::nullopt;
-    return block_.pages[page].range.size();
+  bool cached() const override { return cached_; }
+
+  std::shared_ptr<const sharing::LentPage> PageAt(uint64_t page) const override {
+    return page < pages_.size() ? pages_[page] : nullptr;
   }
 
   absl::StatusOr<sharing::Descriptor> ExportPage(uint64_t page) override {
@@ -37,6 +44,8 @@ class ArenaLoan final : public sharing::Loan {
  private:
   Arena& arena_;
   const LentBlock block_;
+  const bool cached_;
+  std::vector<std::shared_ptr<const sharing::LentPage>> pages_;
 };
 
 }  // namespace
@@ -80,10 +89,14 @@ void Exports::StopServer() {
 }
 
 std::unique_ptr<sharing::Loan> Exports::Lend(const sharing::BlockName& name) {
-  const Device* device = runtime_.OwnerOf(name.address);
-  if (device == nullptr) return nullptr;
+  Device* device = runtime_.OwnerOf(name.address);
+  if (device == nullptr || !any_) return nullptr;
+  // Only cuMemAlloc's blocks have a context. The others are tensors, or a pool's.
+  const auto owner = runtime_.driver_blocks().OwnerOf(name.address);
+  const bool cached = !owner || !owner->context;
   std::optional<LentBlock> block = device->arena()->Lend(name.address, name.serial);
-  return block ? std::make_unique<ArenaLoan>(*device->arena(), *std::move(block)) : nullptr;
+  if (!block) return nullptr;
+  return std::make_unique<ArenaLoan>(*server_, *device, *std::move(block), cached);
 }
 
 absl::Status Exports::Complain(const absl::Status& failure) {

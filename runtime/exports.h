@@ -45,8 +45,8 @@ class Exports {
   Runtime& runtime_;
   Complaints complaints_;
   std::atomic<bool> any_ = false;
-  Mutex mutex_;  // The server's thread never takes it.
-  sharing::Server* server_ ABSL_GUARDED_BY(mutex_) = nullptr;  // Never destroyed.
+  Mutex mutex_;                        // The server's thread never takes it.
+  sharing::Server* server_ = nullptr;  // Set once, under mutex_ and before any_. Never destroyed.
 };
 
 }  // namespace gpumem

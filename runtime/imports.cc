@@ -1,18 +1,16 @@
 #include "runtime/imports.h"
 
 #include <algorithm>
-#include <chrono>
 #include <iterator>
 
 #include "absl/strings/str_cat.h"
 #include "driver/cuda_api.h"
-#include "runtime/imported_block.h"
-#include "sharing/client.h"
+#include "runtime/at_exit.h"
+#include "runtime/remote_arena.h"
+#include "runtime/runtime.h"
 
 namespace gpumem {
 namespace {
-
-constexpr std::chrono::seconds kPatienceWithExporter(60);
 
 // Processes number their devices differently.
 std::optional<int> DeviceWith(const sharing::Handle::Uuid& uuid) {
@@ -44,30 +42,39 @@ CUresult Imports::Open(const sharing::Handle& handle, CUdeviceptr* address) {
 absl::StatusOr<Address> Imports::OpenIn(const CudaContext& context, const sharing::Handle& handle) {
   if (context.device() >= kMaxDevices) return absl::OutOfRangeError("there are too many GPUs");
   const Key key{handle, context.id()};
+  const int device = DeviceWith(handle.gpu).value_or(context.device());
+  uint64_t peers = 0;
   {
     const MutexLock lock(mutex_);
     if (const std::optional<Address> address = Reopen(key)) return *address;
+    peers = peers_[device];
   }
-  const auto client = ClientOf(handle.exporter);
-  if (!client.ok()) return client.status();
-  const auto block = ImportedBlock::Map(contexts_, context.device(), *client, handle.block);
-  if (!block.ok()) return block.status();
+  const auto arena = ArenaOf(handle.exporter);
+  if (!arena.ok()) return arena.status();
+  const uint64_t users = uint64_t{1} << device | uint64_t{1} << context.device();
+  absl::StatusOr<ImportedBlock> opened = (*arena)->Open(handle, context, users | peers);
+  if (!opened.ok()) return opened.status();
+  const auto block = std::make_shared<const ImportedBlock>(*std::move(opened));
 
-  const int device = DeviceWith(handle.gpu).value_or(context.device());
-  const MutexLock lock(mutex_);
-  for (std::optional<uint64_t> granted; granted != peers_[device];) {
-    granted = peers_[device];
-    const uint64_t users = *granted | uint64_t{1} << device | uint64_t{1} << context.device();
-    absl::Status status = Unlocked(mutex_, [&] { return (*block)->Grant(users); });
-    if (!status.ok()) return status;
+  absl::Status status;
+  std::optional<Address> theirs;
+  {
+    const MutexLock lock(mutex_);
+    while (status.ok() && peers != peers_[device]) {  // AddPeer cannot find the block yet.
+      peers = peers_[device];
+      status = Unlocked(mutex_, [&] { return (*arena)->Grant(*block, peers); });
+    }
+    if (status.ok()) theirs = Reopen(key);  // Another thread may have been faster.
+    if (status.ok() && !theirs) {
+      entries_.emplace(block->range.begin, Entry{block, key, device, ++last_serial_});
+      addresses_.emplace(key, block->range.begin);
+      ever_opened_ = true;
+      return block->range.begin;
+    }
   }
-  // Another thread may have been faster.
-  if (const std::optional<Address> address = Reopen(key)) return *address;
-  const Address address = (*block)->range().begin;
-  entries_.emplace(address, Entry{*block, key, device, ++last_serial_});
-  addresses_.emplace(key, address);
-  ever_opened_ = true;
-  return address;
+  Release({block}).IgnoreError();
+  if (theirs) return *theirs;
+  return status;
 }
 
 std::optional<Address> Imports::Reopen(const Key& key) {
@@ -77,15 +84,30 @@ std::optional<Address> Imports::Reopen(const Key& key) {
   return known->second;
 }
 
-absl::StatusOr<std::shared_ptr<sharing::Client>> Imports::ClientOf(
-    const sharing::ExporterId& exporter) {
+absl::StatusOr<std::shared_ptr<RemoteArena>> Imports::ArenaOf(const sharing::ExporterId& exporter) {
   const MutexLock lock(mutex_);
-  std::erase_if(clients_, [](const auto& entry) { return entry.second.expired(); });
-  if (std::shared_ptr<sharing::Client> known = clients_[exporter].lock()) return known;
-  auto client =
-      Unlocked(mutex_, [&] { return sharing::Client::Connect(exporter, kPatienceWithExporter); });
-  if (client.ok()) clients_[exporter] = *client;
-  return client;
+  std::erase_if(arenas_, [](const auto& entry) { return entry.second.expired(); });
+  if (std::shared_ptr<RemoteArena> known = arenas_[exporter].lock()) return known;
+  auto arena = Unlocked(mutex_, [&] { return RemoteArena::Connect(contexts_, exporter); });
+  if (!arena.ok()) return arena;
+  if (std::shared_ptr<RemoteArena> faster = arenas_[exporter].lock()) return faster;
+  arenas_[exporter] = *arena;
+  // Registered this late so that it runs before the CUDA runtime's own handler.
+  if (!std::exchange(stops_at_exit_, true)) {
+    AtExit([](Runtime& runtime) {
+      for (const auto& remote : runtime.imports().Arenas()) remote->StopForExit();
+    });
+  }
+  return arena;
+}
+
+std::vector<std::shared_ptr<RemoteArena>> Imports::Arenas() const {
+  std::vector<std::shared_ptr<RemoteArena>> alive;
+  const MutexLock lock(mutex_);
+  for (const auto& [exporter, known] : arenas_) {
+    if (std::shared_ptr<RemoteArena> arena = known.lock()) alive.push_back(std::move(arena));
+  }
+  return alive;
 }
 
 std::optional<CUresult> Imports::Close(Address address) {
@@ -109,9 +131,9 @@ absl::Status Imports::Release(Blocks blocks) {
     put_off_.clear();
   }
   absl::Status status;
-  for (std::shared_ptr<ImportedBlock>& block : blocks) {
-    if (const absl::Status waited = block->WaitForUsers(); !absl::IsUnavailable(waited)) {
-      status.Update(waited);
+  for (std::shared_ptr<const ImportedBlock>& block : blocks) {
+    if (const absl::Status closed = block->arena->Close(*block); !absl::IsUnavailable(closed)) {
+      status.Update(closed);
     } else {
       const MutexLock lock(mutex_);
       put_off_.push_back(std::move(block));
@@ -126,8 +148,8 @@ std::optional<Imports::Found> Imports::Find(Address address) const {
   const auto next = entries_.upper_bound(address);
   if (next == entries_.begin()) return std::nullopt;
   const Entry& entry = std::prev(next)->second;
-  if (!entry.block->range().Contains(address)) return std::nullopt;
-  return Found{entry.block->range(), entry.device, entry.key.second, entry.serial};
+  if (!entry.block->range.Contains(address)) return std::nullopt;
+  return Found{entry.block->range, entry.device, entry.key.second, entry.serial};
 }
 
 absl::Status Imports::AddPeer(int device, int peer) {
@@ -141,7 +163,7 @@ absl::Status Imports::AddPeer(int device, int peer) {
     }
   }
   absl::Status status;
-  for (const std::shared_ptr<ImportedBlock>& block : blocks) status.Update(block->Grant(bit));
+  for (const auto& block : blocks) status.Update(block->arena->Grant(*block, bit));
   return status;
 }
 
@@ -156,6 +178,7 @@ void Imports::ForgetContext(uint64_t context) {
     std::erase_if(entries_, [&](const auto& known) { return known.second.key.second == context; });
   }
   Release(std::move(closed)).IgnoreError();
+  for (const std::shared_ptr<RemoteArena>& arena : Arenas()) arena->DropIdlePages();
 }
 
 }  // namespace gpumem

@@ -24,11 +24,8 @@
 
 namespace gpumem {
 
-namespace sharing {
-class Client;
-}
-
-class ImportedBlock;
+class RemoteArena;
+struct ImportedBlock;
 
 // Gives them legacy IPC's semantics. They are their exporter's memory, and count for nothing here.
 // Thread-safe.
@@ -45,7 +42,7 @@ class Imports {
 
   // Opens the block in the current context, or counts one more opening. Logs why it fails.
   CUresult Open(const sharing::Handle& handle, CUdeviceptr* address);
-  // Empty unless an open block starts at `address`. The last close waits for the device.
+  // Empty unless an open block starts at `address`. The last close may wait for the device.
   std::optional<CUresult> Close(Address address);
 
   // The open block around `address`.
@@ -58,10 +55,10 @@ class Imports {
 
  private:
   using Key = std::pair<sharing::Handle, uint64_t>;  // With the context's id.
-  using Blocks = std::vector<std::shared_ptr<ImportedBlock>>;
+  using Blocks = std::vector<std::shared_ptr<const ImportedBlock>>;
 
   struct Entry {
-    std::shared_ptr<ImportedBlock> block;
+    std::shared_ptr<const ImportedBlock> block;
     Key key;
     int device;
     uint64_t serial;
@@ -70,9 +67,9 @@ class Imports {
 
   absl::StatusOr<Address> OpenIn(const CudaContext& context, const sharing::Handle& handle);
   std::optional<Address> Reopen(const Key& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::StatusOr<std::shared_ptr<sharing::Client>> ClientOf(const sharing::ExporterId& exporter);
-  // Lets closed blocks go once their work has finished: these, and those that a graph capture has
-  // put off.
+  absl::StatusOr<std::shared_ptr<RemoteArena>> ArenaOf(const sharing::ExporterId& exporter);
+  std::vector<std::shared_ptr<RemoteArena>> Arenas() const;
+  // Closes these blocks, and those that a graph capture has put off.
   absl::Status Release(Blocks blocks);
 
   ContextTable& contexts_;
@@ -83,7 +80,8 @@ class Imports {
   std::map<Address, Entry> entries_ ABSL_GUARDED_BY(mutex_);
   std::map<Key, Address> addresses_ ABSL_GUARDED_BY(mutex_);
   Blocks put_off_ ABSL_GUARDED_BY(mutex_);
-  std::map<sharing::ExporterId, std::weak_ptr<sharing::Client>> clients_ ABSL_GUARDED_BY(mutex_);
+  std::map<sharing::ExporterId, std::weak_ptr<RemoteArena>> arenas_ ABSL_GUARDED_BY(mutex_);
+  bool stops_at_exit_ ABSL_GUARDED_BY(mutex_) = false;
   std::array<uint64_t, kMaxDevices> peers_ ABSL_GUARDED_BY(mutex_){};  // A bit for each.
   uint64_t last_serial_ ABSL_GUARDED_BY(mutex_) = 0;
 };

@@ -94,7 +94,8 @@ void Runtime::StepAside(std::string_view reason) {
 
 bool Runtime::StepAsideAfter(const Device& device, const absl::Status& failure) {
   if (absl::IsResourceExhausted(failure) || IsSticky(ToCudaResult(failure))) return false;
-  StepAside(absl::StrCat("the arena of GPU ", device.ordinal(), " has failed: ", failure.message()));
+  StepAside(
+      absl::StrCat("the arena of GPU ", device.ordinal(), " has failed: ", failure.message()));
   return true;
 }
 

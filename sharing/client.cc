@@ -35,30 +35,51 @@ absl::StatusOr<Client::Borrowed> Client::Borrow(const BlockName& block) {
   const uint64_t loan = last_number_ + 1;
   const absl::StatusOr<Answer> answer =
       Ask({.kind = Request::Kind::kBorrow, .loan = loan, .block = block}, patience_);
-  if (answer.ok()) return Borrowed{loan, answer->layout};
+  if (answer.ok())
+    return Borrowed{loan, answer->reply.layout, answer->reply.id, answer->reply.cached};
   if (absl::IsDeadlineExceeded(answer.status())) {  // It may yet lend the block.
-    Ask({.kind = Request::Kind::kReturn, .loan = loan}, {}).IgnoreError();
+    Tell({.kind = Request::Kind::kReturn, .loan = loan});
   }
   return answer.status();
 }
 
-absl::StatusOr<Client::Page> Client::FetchPage(uint64_t loan, uint64_t page) {
+absl::StatusOr<Client::Page> Client::FetchPage(uint64_t loan, uint64_t page, uint64_t known_id) {
   const MutexLock lock(mutex_);
-  absl::StatusOr<Answer> answer =
-      Ask({.kind = Request::Kind::kPage, .loan = loan, .page = page}, patience_);
+  absl::StatusOr<Answer> answer = Ask(
+      {.kind = Request::Kind::kPage, .loan = loan, .page = page, .page_id = known_id}, patience_);
   if (!answer.ok()) return answer.status();
-  if (!answer->attached.valid()) return absl::ErrnoToStatus(EMFILE, "cannot receive a page");
-  return Page{std::move(answer->attached), answer->layout.size};
+  const Reply& reply = answer->reply;
+  if (!answer->attached.valid() && (known_id == 0 || reply.id != known_id)) {
+    Tell({.kind = Request::Kind::kDropPage, .page_id = reply.id});
+    return absl::ErrnoToStatus(EMFILE, "cannot receive a page");
+  }
+  return Page{std::move(answer->attached), reply.layout.size, reply.id};
+}
+
+void Client::DropPage(uint64_t id) {
+  const MutexLock lock(mutex_);
+  Tell({.kind = Request::Kind::kDropPage, .page_id = id});
 }
 
 void Client::Return(uint64_t loan) {
-  constexpr std::chrono::milliseconds kBriefly(1000);
   const MutexLock lock(mutex_);
-  Ask({.kind = Request::Kind::kReturn, .loan = loan}, std::min(patience_, kBriefly)).IgnoreError();
+  Tell({.kind = Request::Kind::kReturn, .loan = loan});
+}
+
+absl::Status Client::AwaitRecall(std::chrono::milliseconds patience) {
+  const MutexLock lock(mutex_);
+  return Ask({.kind = Request::Kind::kAwaitRecall}, patience).status();
+}
+
+void Client::Tell(const Request& request) {
+  // An exporter that is stopped costs one wait, and not one for each page.
+  const std::chrono::milliseconds briefly(answers_ ? 1000 : 0);
+  Ask(request, std::min(patience_, briefly)).IgnoreError();
 }
 
 absl::StatusOr<Client::Answer> Client::Ask(Request request, std::chrono::milliseconds patience) {
   request.number = ++last_number_;
+  answers_ = false;
   if (absl::Status sent = Send(socket_, {Encode(request)}); !sent.ok()) return sent;
   const Clock::time_point deadline = Clock::now() + patience;
   while (AwaitReadable(socket_, deadline)) {
@@ -67,9 +88,10 @@ absl::StatusOr<Client::Answer> Client::Ask(Request request, std::chrono::millise
     const std::optional<Reply> reply = ParseReply(packet->bytes);
     if (!reply) return absl::DataLossError("the other process sent a malformed message");
     if (reply->number != request.number) continue;  // Its request ran out of patience.
+    answers_ = true;
     switch (reply->outcome) {
       case Reply::Outcome::kDone:
-        return Answer{reply->layout, std::move(packet->attached)};
+        return Answer{*reply, std::move(packet->attached)};
       case Reply::Outcome::kUnknown:
         return absl::NotFoundError("the other process has freed it");
       case Reply::Outcome::kCannotExport:

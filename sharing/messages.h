@@ -2,6 +2,9 @@
 //
 // An importer borrows a block, asks for its pages one by one, and returns it. Each request gets one
 // reply. So at most one descriptor is in flight, however large the block is.
+//
+// An importer that keeps pages mapped after their blocks has a second connection, on which it waits
+// for the exporter to recall them.
 
 #pragma once
 
@@ -39,13 +42,20 @@ struct Handle {
 };
 
 struct Request {
-  enum class Kind : uint64_t { kBorrow = 1, kPage, kReturn };
+  enum class Kind : uint64_t {
+    kBorrow = 1,
+    kPage,
+    kReturn,
+    kDropPage,     // The importer no longer has a page that it was sent.
+    kAwaitRecall,  // It has dealt with the last recall. A connection's first is answered at once.
+  };
 
   Kind kind = Kind::kBorrow;
-  uint64_t number = 0;  // Rises with each of a connection's requests.
-  uint64_t loan = 0;    // The number of the request that borrowed the block.
-  BlockName block;      // For kBorrow.
-  uint64_t page = 0;    // For kPage: which of the block's pages.
+  uint64_t number = 0;   // Rises with each of a connection's requests.
+  uint64_t loan = 0;     // The number of the request that borrowed the block.
+  BlockName block;       // For kBorrow.
+  uint64_t page = 0;     // For kPage: which of the block's pages.
+  uint64_t page_id = 0;  // For kDropPage; for kPage, one that need not be sent again.
 
   bool operator==(const Request&) const = default;
 };
@@ -65,9 +75,15 @@ struct Reply {
   Outcome outcome = Outcome::kUnknown;
   uint64_t number = 0;  // The request's.
   Layout layout;        // A page's is that of a block that fills it.
+  uint64_t id = 0;      // A page's, which is never 0 and never reused; or a block's pages' digest.
+  bool cached = false;  // See Loan::cached.
 
   bool operator==(const Reply&) const = default;
 };
+
+// A digest of page ids starts at 0, and takes each in address order. With it, an importer that has
+// all of a block's pages mapped can tell so from one reply.
+uint64_t AddToDigest(uint64_t digest, uint64_t page_id);
 
 // The size of a handle, and of every message.
 inline constexpr size_t kMessageSize = 64;

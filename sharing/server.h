@@ -2,9 +2,13 @@
 
 #include <pthread.h>
 
+#include <chrono>
+#include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -16,14 +20,23 @@
 
 namespace gpumem::sharing {
 
+// The server keeps a reference to it for as long as any importer has the page.
+struct LentPage {
+  uint64_t id;
+  Bytes size;
+};
+
 // A block that an importer has. Its pages stay as they are until this is destroyed.
 class Loan {
  public:
   virtual ~Loan() = default;
 
   virtual Layout layout() const = 0;
-  // Empty past the last page.
-  virtual std::optional<Bytes> PageSize(uint64_t page) const = 0;
+  // Whether the program believes it part of a caching allocator's segment, whose memory is reused
+  // after a free whoever has it open. The importer then returns the loan once it has the pages.
+  virtual bool cached() const = 0;
+  // Null past the last page.
+  virtual std::shared_ptr<const LentPage> PageAt(uint64_t page) const = 0;
   virtual absl::StatusOr<Descriptor> ExportPage(uint64_t page) = 0;
 };
 
@@ -44,11 +57,24 @@ class Server {
   const ExporterId& id() const { return id_; }
   // Ends the thread and the connections. The loans last as long as the object.
   void Stop();
+  // Has the importers give up the pages that no open block needs, and waits until they have. One
+  // that has once taken longer than `patience` is not waited for until it answers again.
+  void Recall(std::chrono::milliseconds patience);
 
  private:
+  // How far an importer has got with the recalls.
+  struct Watch {
+    std::optional<uint64_t> request;  // The number of the one that is to be answered.
+    bool due = true;                  // There has been a recall since the last answer.
+    bool awaited = false;
+    bool late = false;
+  };
+
   struct Importer {
     Descriptor socket;
     absl::flat_hash_map<uint64_t, std::unique_ptr<Loan>> loans;
+    std::multimap<uint64_t, std::shared_ptr<const LentPage>> pages;  // Once for each time sent.
+    std::optional<Watch> watch;
   };
 
   Server(Lend lend, Complain complain) : lend_(std::move(lend)), complain_(std::move(complain)) {}
@@ -58,15 +84,28 @@ class Server {
   bool Admit();
   // False if the importer is to be dropped.
   bool Serve(Importer& importer);
-  Packet Answer(Importer& importer, const Request& request);
+  // Sets `sent` if the answer has a page attached.
+  Packet Answer(Importer& importer, const Request& request, std::shared_ptr<const LentPage>& sent);
+  // False if the thread is to end.
+  bool Wake();
+  static void DeliverRecall(Importer& importer);
+  void EndRecallIfAnswered();
 
   const Lend lend_;
   const Complain complain_;
   ExporterId id_{};
   Descriptor listener_;
-  Descriptor stop_;
+  Descriptor wake_;
   std::optional<pthread_t> thread_;
   std::vector<Importer> importers_;
+  uint64_t recalls_delivered_ = 0;
+
+  std::mutex recalling_;  // Held throughout a recall.
+  std::mutex mutex_;      // Guards the rest, which other threads share with the server's.
+  std::condition_variable recall_ended_;
+  uint64_t recalls_begun_ = 0;
+  uint64_t recalls_ended_ = 0;
+  bool stopping_ = false;
 };
 
 }  // namespace gpumem::sharing

@@ -67,3 +67,11 @@ int gpumem_stats(gpumem_device_stats* devices, int capacity) {
   });
   return count;
 }
+
+int64_t gpumem_lent_bytes(int device) {
+  int64_t bytes = 0;
+  WithRuntime([&](Runtime& runtime) {
+    if (const gpumem::Device* found = runtime.device(device)) bytes = found->Lent().count();
+  });
+  return bytes;
+}

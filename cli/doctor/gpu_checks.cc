@@ -99,8 +99,7 @@ int CheckDriver(const Notepad& notepad, bool quietly) {
     return 0;
   }
   if (const absl::Status age = CheckDriverVersion(); !age.ok()) {
-    notepad.Note({Checked::Result::kFailed, "driver", std::string(age.message()),
-                  kGetNewerDriver});
+    notepad.Note({Checked::Result::kFailed, "driver", std::string(age.message()), kGetNewerDriver});
     return 0;
   }
   if (!quietly) {

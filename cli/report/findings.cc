@@ -238,6 +238,7 @@ std::optional<int64_t> StepWhenFull(const LeakEvent& leak, const Process& proces
 
 std::string DescribeRow(std::string_view name) {
   if (name == "frees_in_flight") return "freed, but waiting for another stream";
+  if (name == "lent") return "freed, but still open in other processes";
   if (name == "rounding") return "lost to rounding";
   if (name == "context") return "the CUDA context";
   return Printable(absl::StrReplaceAll(name, {{"_", " "}}));

@@ -46,11 +46,12 @@ struct Card {
   Bytes free;
   std::optional<MemoryLimit> limit;
 
-  // What the tensors' allocators hold. Beyond the live blocks, that is the next two and idle
+  // What the tensors' allocators hold. Beyond the live blocks, that is the next three and idle
   // memory.
   Bytes held;
   Bytes rounding;
   Bytes in_flight;
+  Bytes lent;             // Freed here, but still open in other processes.
   bool in_arena = false;  // Otherwise idle memory may be in pieces that are too small to use.
 
   std::vector<OtherLibrary> libraries;  // Largest first.

@@ -204,6 +204,10 @@ std::string Advice(const OutOfMemory& failure, const SourceView& source) {
                  : "End those processes, or choose another GPU with CUDA_VISIBLE_DEVICES.";
     case Verdict::kHiddenProcesses:
       return "Run nvidia-smi on the host to see who shares this GPU.";
+    case Verdict::kLent:
+      return "Have the receivers drop those tensors, or close their IPC handles. UCX caches "
+             "handles "
+             "unless UCX_CUDA_IPC_CACHE=n.";
     case Verdict::kOtherLibraries:
       return "Make that library reserve less, or keep it off the GPU if it does not need one.";
     case Verdict::kUntracked:
@@ -262,6 +266,9 @@ std::string Headline(const OutOfMemory& failure) {
     case Verdict::kHiddenProcesses:
       return absl::StrCat(Format(parts.unknown),
                           " is taken, probably by other processes that cannot be seen from here");
+    case Verdict::kLent:
+      return absl::StrCat("other processes still have ", Format(parts.lent),
+                          " open that this one has shared and freed");
     case Verdict::kOtherLibraries:
       return absl::StrCat(Printable(card.libraries.front().name), ", in this process, holds ",
                           Format(card.libraries.front().bytes), " of it");

@@ -15,6 +15,7 @@ JsonObject ReportBreakdown(const Breakdown& parts) {
   return JsonObject()
       .Add("tensors", parts.tensors)
       .Add("frees_in_flight", parts.frees_in_flight)
+      .Add("lent", parts.lent)
       .Add("rounding", parts.rounding)
       .Add("idle", parts.idle)
       .Add("other_libraries", parts.other_libraries)

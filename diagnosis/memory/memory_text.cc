@@ -146,6 +146,7 @@ std::string DescribeOccupancy(const Occupancy& occupancy, const SourceView& sour
                  : "",
       ":", TensorRows(occupancy, source),
       row(parts.frees_in_flight, "freed, but waiting for another stream"),
+      row(parts.lent, "freed, but still open in other processes"),
       row(parts.rounding, "lost to rounding and partly used pages"),
       row(parts.idle, pieces ? "idle in the framework's cache" : "idle, ready for reuse"),
       row(parts.other_libraries, "other libraries in this process"), LibraryRows(occupancy, source),

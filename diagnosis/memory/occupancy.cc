@@ -28,6 +28,7 @@ Breakdown BreakDown(const Card& card, Bytes live) {
   Breakdown parts;
   parts.tensors = take(live);
   parts.frees_in_flight = take(card.in_flight);
+  parts.lent = take(card.lent);
   parts.rounding = take(card.rounding);
   parts.idle = take(card.held - (card.total - rest));
   parts.other_libraries = take(libraries);

@@ -17,6 +17,7 @@ namespace gpumem {
 struct Breakdown {
   Bytes tensors;
   Bytes frees_in_flight;
+  Bytes lent;
   Bytes rounding;
   Bytes idle;
   Bytes other_libraries;

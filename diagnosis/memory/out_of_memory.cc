@@ -73,6 +73,9 @@ class Inquest {
       return Verdict::kLargerThanCard;
     if (AddressesLeft(request_, parts_)) return Verdict::kAddressLimit;
     if (request_.held_by_exception >= facts_.shortfall) return Verdict::kHeldByException;
+    if (parts_.lent >= std::max(facts_.shortfall, card.total / kOutsidersPartOfCard)) {
+      return Verdict::kLent;
+    }
     if (const auto outsider = Outsider(); outsider && NeedsNoMoreThanBefore()) return *outsider;
     if (!IsUnusual() && IsLeak(is_leaking)) return Verdict::kLeak;
     if (card.limit && request_.size <= parts_.free + parts_.idle) return Verdict::kLimit;
@@ -245,7 +248,7 @@ class Inquest {
 Bytes Shortfall(const FailedRequest& request, const Breakdown& parts) {
   Bytes left = parts.free + (request.card.in_arena ? parts.idle : Bytes());
   if (request.card.limit) {
-    const Bytes in_use = parts.tensors + parts.frees_in_flight + parts.rounding +
+    const Bytes in_use = parts.tensors + parts.frees_in_flight + parts.lent + parts.rounding +
                          parts.other_libraries + (request.card.in_arena ? Bytes() : parts.idle);
     left = std::clamp(request.card.limit->bytes - in_use, Bytes(), left);
   }
@@ -275,6 +278,7 @@ std::string_view CauseOf(Verdict verdict) {
       return "single_request";
     case Verdict::kOtherProcesses:
     case Verdict::kHiddenProcesses:
+    case Verdict::kLent:
       return "other_processes";
     case Verdict::kOtherLibraries:
     case Verdict::kUntracked:

@@ -31,6 +31,7 @@ enum class Verdict {
   kUnusualRequest,
   kOtherProcesses,
   kHiddenProcesses,
+  kLent,
   kOtherLibraries,
   kUntracked,
   kLimit,

@@ -10,13 +10,17 @@ __all__ = ["DeviceStats", "Stats", "explain", "is_active", "release", "stats", "
 
 
 class DeviceStats(TypedDict):
-    """Live bytes are requested and not yet freed. Held bytes are taken from the device."""
+    """Live bytes are requested and not yet freed. Held bytes are taken from the device.
+
+    Lent bytes were shared and then freed, and other processes still have them open.
+    """
 
     device: int
     live_bytes: int
     peak_live_bytes: int
     held_bytes: int
     peak_held_bytes: int
+    lent_bytes: int
 
 
 class Stats(TypedDict):
@@ -27,7 +31,9 @@ class Stats(TypedDict):
 class _DeviceStats(ctypes.Structure):
     """gpumem_device_stats, in gpumem.h."""
 
-    _fields_ = [(name, ctypes.c_int64) for name in DeviceStats.__annotations__]
+    _fields_ = [
+        (name, ctypes.c_int64) for name in DeviceStats.__annotations__ if name != "lent_bytes"
+    ]
 
 
 def _current_cell() -> int | None:
@@ -55,6 +61,7 @@ def _library() -> ctypes.CDLL | None:
     process.gpumem_explain.argtypes = [ctypes.c_char_p, ctypes.c_size_t]
     process.gpumem_explain.restype = ctypes.c_size_t
     process.gpumem_steps.restype = ctypes.c_int64
+    process.gpumem_lent_bytes.restype = ctypes.c_int64
     return process
 
 
@@ -105,6 +112,7 @@ def stats() -> Stats | None:
                 peak_live_bytes=on.peak_live_bytes,
                 held_bytes=on.held_bytes,
                 peak_held_bytes=on.peak_held_bytes,
+                lent_bytes=library.gpumem_lent_bytes(on.device),
             )
             for on in devices
         ],

@@ -24,7 +24,7 @@ bool IsWayIn(const Hook& hook) { return hook.name == "cuInit" || hook.name == "c
 
 // Tries each route by which a program reaches the function. `programs_dlsym` is the first one.
 absl::Status CheckRoutes(const Hook& hook, void* driver, DlsymFunction programs_dlsym,
- bool resolver_is_wrapped) {
+                         bool resolver_is_wrapped) {
   const char* const symbol = hook.symbol.data();
   const void* const drivers_own = RealDlsym()(driver, symbol);
   if (drivers_own == nullptr) return absl::OkStatus();
@@ -73,7 +73,8 @@ absl::Status CheckInterposers() {
   const bool resolver_is_wrapped =
       FindBehindHooks(driver, kResolver) != RealDlsym()(driver, kResolver);
   for (const Hook& hook : kHooks) {
-    if (absl::Status status = CheckRoutes(hook, driver, programs_dlsym, resolver_is_wrapped); !status.ok()) {
+    if (absl::Status status = CheckRoutes(hook, driver, programs_dlsym, resolver_is_wrapped);
+        !status.ok()) {
       return status;
     }
   }

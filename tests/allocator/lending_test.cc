@@ -44,6 +44,7 @@ TEST(Lending, AFreedBlockIsNeitherReusedNorTrimmedUntilTheLastLoanIsBack) {
     ASSERT_TRUE(rig.arena.Lend(address, serial) && rig.arena.Lend(address, serial));
     rig.Free(block);
     EXPECT_FALSE(rig.arena.Free(address));
+    EXPECT_EQ(rig.arena.lent(), size);
     EXPECT_FALSE(rig.arena.Export(address));
     EXPECT_FALSE(rig.arena.Lend(address, serial));
 
@@ -58,6 +59,7 @@ TEST(Lending, AFreedBlockIsNeitherReusedNorTrimmedUntilTheLastLoanIsBack) {
     rig.arena.TakeBack(address);
     rig.arena.Trim(Bytes());
     EXPECT_EQ(rig.arena.held(), Bytes());
+    EXPECT_EQ(rig.arena.lent(), Bytes());
     rig.ExpectSound();
   }
 }

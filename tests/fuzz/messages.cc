@@ -24,14 +24,19 @@ using sharing::Request;
 constexpr uint64_t kPages = 2;
 std::atomic<size_t> loans_alive = 0;
 
+std::shared_ptr<const sharing::LentPage> PageNumber(uint64_t page) {
+  return std::make_shared<const sharing::LentPage>(sharing::LentPage{page + 1, MiB(2)});
+}
+
 class CountedLoan final : public sharing::Loan {
  public:
   CountedLoan() { ++loans_alive; }
   ~CountedLoan() override { --loans_alive; }
 
   sharing::Layout layout() const override { return {KiB(1), MiB(3), MiB(4)}; }
-  std::optional<Bytes> PageSize(uint64_t page) const override {
-    return page < kPages ? std::optional(MiB(2)) : std::nullopt;
+  bool cached() const override { return false; }
+  std::shared_ptr<const sharing::LentPage> PageAt(uint64_t page) const override {
+    return page < kPages ? PageNumber(page) : nullptr;
   }
   absl::StatusOr<Descriptor> ExportPage(uint64_t /*page*/) override {
     return Descriptor::Open("eventfd", [] { return eventfd(0, 0); });
@@ -58,11 +63,27 @@ void CheckParsers(std::string_view bytes) {
           "a block lies within its pages, which are small enough for arithmetic");
 }
 
-// What a server should do with a connection's loans. Tells whether it grants the request.
-bool Grants(const Request& request, std::set<uint64_t>& loans) {
+// What a server should know of a connection.
+struct Connection {
+  std::set<uint64_t> loans;
+  std::multiset<uint64_t> pages;
+  bool watches = false;
+};
+
+bool AsksForMissingPage(const Request& request) {
+  return request.kind == Request::Kind::kPage && request.page_id != request.page + 1;
+}
+
+// What a server should do with a request. Tells whether it grants it.
+bool Grants(const Request& request, Connection& connection) {
+  auto& [loans, pages, watches] = connection;
+  if (request.kind == Request::Kind::kAwaitRecall) return watches = true;
+  if (request.kind == Request::Kind::kDropPage) return !pages.extract(request.page_id).empty();
   if (request.kind == Request::Kind::kReturn) return loans.erase(request.loan) > 0;
   if (request.kind == Request::Kind::kPage) {
-    return loans.contains(request.loan) && request.page < kPages;
+    const bool granted = loans.contains(request.loan) && request.page < kPages;
+    if (granted && AsksForMissingPage(request)) pages.insert(request.page + 1);
+    return granted;
   }
   return IsExported(request.block) && loans.insert(request.loan).second;
 }
@@ -88,21 +109,24 @@ void FuzzMessages(std::string_view input) {
           .value();
   CheckParsers(input);
   const Descriptor socket = sharing::Connect(server->id(), std::chrono::seconds(60)).value();
-  std::set<uint64_t> loans;
+  Connection connection;
   for (const std::string_view bytes :
        absl::StrSplit(input, absl::ByLength(sharing::kMessageSize))) {
     CheckParsers(bytes);
     const std::optional<Request> request = sharing::ParseRequest(bytes);
+    if (request && request->kind == Request::Kind::kAwaitRecall && connection.watches) {
+      server->Recall({});  // Or it would never be answered.
+    }
     const absl::StatusOr<sharing::Packet> answer = Exchange(socket, bytes);
     Require(answer.ok() == request.has_value(), "exactly the requests are answered");
     if (!request) break;
-    const bool granted = Grants(*request, loans);
+    const bool granted = Grants(*request, connection);
     const std::optional<Reply> reply = sharing::ParseReply(answer->bytes);
     Require(reply && reply->number == request->number &&
                 (reply->outcome == Reply::Outcome::kDone) == granted &&
-                answer->attached.valid() == (granted && request->kind == Request::Kind::kPage),
+                answer->attached.valid() == (granted && AsksForMissingPage(*request)),
             "a connection gets the pages of its own loans, and no others");
-    Require(loans_alive == loans.size(), "the server keeps exactly the open loans");
+    Require(loans_alive == connection.loans.size(), "the server keeps exactly the open loans");
     // Ends the connection from the server's side, which leaves nothing for the next input.
     if (bytes.end() == input.end()) Exchange(socket, "end").IgnoreError();
   }

@@ -27,11 +27,12 @@ def elf():
 
 def messages():
     yield b"gpumemH1" + struct.pack("=7Q", 1, 2, 1 << 40, 4, 5, 6, 0)
-    borrow, page, give_back = (
-        b"gpumemQ1" + struct.pack("=7Q", kind, kind, 1, 1 << 40, 4, 1, 0) for kind in (1, 2, 3)
+    borrow, page, give_back, drop, watch = (
+        b"gpumemQ2" + struct.pack("=7Q", kind, kind, 1, 1 << 40, 4, 1, 2 * (kind == 4))
+        for kind in (1, 2, 3, 4, 5)
     )
-    yield borrow + borrow + page + give_back + page + borrow
-    yield b"gpumemR1" + struct.pack("=7Q", 1, 1, 512, MIB, 2 * MIB, 0, 0)
+    yield borrow + borrow + page + give_back + page + borrow + drop + drop + watch + watch
+    yield b"gpumemR2" + struct.pack("=7Q", 1, 1, 512, MIB, 2 * MIB, 7, 1)
 
 
 def settings():

@@ -8,8 +8,8 @@ namespace gpumem::sharing {
 namespace {
 
 constexpr Handle kHandle{{1, 2}, {Address(3), 4}, {'g', 'p', 'u'}};
-constexpr Request kRequest{Request::Kind::kPage, 1, 2, {Address(3), 4}, 5};
-constexpr Reply kReply{Reply::Outcome::kDone, 1, {KiB(1), MiB(3), MiB(4)}};
+constexpr Request kRequest{Request::Kind::kPage, 1, 2, {Address(3), 4}, 5, 6};
+constexpr Reply kReply{Reply::Outcome::kDone, 1, {KiB(1), MiB(3), MiB(4)}, 2, true};
 
 TEST(Messages, EachParsesAsItselfAndAsNothingElse) {
   EXPECT_EQ(ParseHandle(Encode(kHandle)), kHandle);

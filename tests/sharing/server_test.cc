@@ -6,11 +6,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <filesystem>
 #include <mutex>
 #include <string>
+#include <thread>
 
 #include "sharing/client.h"
 
@@ -20,6 +22,12 @@ namespace {
 constexpr BlockName kExported{Address(4096), 1};
 constexpr std::chrono::seconds kAmplePatience(60);
 
+const std::shared_ptr<const LentPage>& PageNumber(uint64_t page) {
+  static const std::array pages = {std::make_shared<const LentPage>(LentPage{11, MiB(2)}),
+                                   std::make_shared<const LentPage>(LentPage{12, MiB(2)})};
+  return pages.at(page);
+}
+
 // Two pages, each a counter that holds its number from 1.
 class CountedLoan final : public Loan {
  public:
@@ -27,8 +35,9 @@ class CountedLoan final : public Loan {
   ~CountedLoan() override { --count_; }
 
   Layout layout() const override { return {KiB(1), MiB(3), MiB(4)}; }
-  std::optional<Bytes> PageSize(uint64_t page) const override {
-    return page < 2 ? std::optional(MiB(2)) : std::nullopt;
+  bool cached() const override { return false; }
+  std::shared_ptr<const LentPage> PageAt(uint64_t page) const override {
+    return page < 2 ? PageNumber(page) : nullptr;
   }
   absl::StatusOr<Descriptor> ExportPage(uint64_t page) override {
     return Descriptor::Open("eventfd", [&] { return eventfd(page + 1, 0); });
@@ -80,6 +89,43 @@ TEST_F(SharingServer, ServesOnlyThePagesOfAConnectionsOwnLoans) {
   client->Return(loan);
   EXPECT_FALSE(client->FetchPage(loan, 0).ok());
   EXPECT_EQ(loans, 0);
+}
+
+TEST_F(SharingServer, APageIsSentOnlyIfItIsMissingAndCountsUntilItIsDropped) {
+  const auto client = NewClient();
+  const Client::Borrowed block = client->Borrow(kExported).value();
+  EXPECT_EQ(block.digest, AddToDigest(AddToDigest(0, 11), 12));
+  EXPECT_NE(block.digest, AddToDigest(AddToDigest(0, 12), 11));
+  EXPECT_TRUE(client->FetchPage(block.loan, 0, /*known_id=*/12).value().descriptor.valid());
+  EXPECT_FALSE(client->FetchPage(block.loan, 0, /*known_id=*/11).value().descriptor.valid());
+  client->Return(block.loan);
+  EXPECT_EQ(PageNumber(0).use_count(), 2);
+  client->DropPage(11);
+  EXPECT_EQ(PageNumber(0).use_count(), 1);
+}
+
+TEST_F(SharingServer, ARecallLastsUntilTheImportersHaveDealtWithIt) {
+  const auto watcher = NewClient();
+  ASSERT_TRUE(watcher->AwaitRecall(kAmplePatience).ok());
+  std::atomic<int> dealt_with = 0;
+  const std::jthread importer([&] {
+    while (watcher->AwaitRecall(kAmplePatience).ok()) ++dealt_with;
+  });
+  for (int recalls = 1; recalls <= 3; ++recalls) {
+    server->Recall(kAmplePatience);
+    EXPECT_EQ(dealt_with, recalls);
+  }
+  server->Stop();
+}
+
+TEST_F(SharingServer, AnImporterThatIsStoppedIsWaitedForOnceAndMissesNoRecall) {
+  const auto watcher = NewClient();
+  ASSERT_TRUE(watcher->AwaitRecall(kAmplePatience).ok());
+  server->Recall(std::chrono::milliseconds(1));
+  // An answer on another connection shows that the server's thread has seen that recall.
+  EXPECT_TRUE(NewClient()->Borrow(kExported).ok());
+  server->Recall(std::chrono::hours(1));
+  EXPECT_TRUE(watcher->AwaitRecall(kAmplePatience).ok());
 }
 
 TEST_F(SharingServer, AMalformedMessageEndsOnlyItsOwnConnection) {

@@ -11,6 +11,7 @@ const PHASE_COLOURS = {
 const ROW_COLOURS = {
   tensors: "#2f6fd0",
   frees_in_flight: "#0f8578",
+  lent: "#a39016",
   rounding: "#8a55c9",
   idle: "#4b9ab5",
   other_libraries: "#b5538c",

@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cuda_calls import MIB, allocate, call, free_bytes, read, result, start
+from cuda_calls import MIB, allocate, call, free_bytes, make, read, result, start
 
 INVALID_VALUE, MAP_FAILED, INVALID_HANDLE, NOT_SUPPORTED = 1, 205, 400, 801
 
@@ -79,6 +79,30 @@ def share(size=8 * MIB, value=7):
     return address, try_export(address)
 
 
+def share_cached(size=8 * MIB, value=7):
+    """The same for a stream-ordered block, which is shared as a framework's tensor is."""
+    address = make("cuMemAllocAsync", size, 0)
+    write(address, value, min(size, 4096))
+    return address, try_export(address)
+
+
+def free_cached(*addresses):
+    for address in addresses:
+        call("cuMemFreeAsync", address, 0)
+
+
+def try_allocate(size):
+    return result("cuMemAlloc_v2", ctypes.byref(ctypes.c_uint64()), size)
+
+
+def release():
+    ctypes.CDLL(None).gpumem_release()
+
+
+def lent():
+    return ctypes.CDLL(None).gpumem_lent_bytes(0)
+
+
 def try_open(handle):
     """Gives the address, or the error."""
     address = ctypes.c_uint64()
@@ -102,7 +126,7 @@ def churn(value=255):
             write(block, value, size)
         for block in blocks:
             free(block)
-    ctypes.CDLL(None).gpumem_release()
+    release()
 
 
 def read_from_threads(handles):

@@ -54,7 +54,7 @@ def test_a_quota_holds_wherever_it_does_without_gpumem(library, route, limited, 
         name: [0, OUT_OF_MEMORY * (name in limited)] for name in ("dlsym", "resolver", "link")
     }
     assert job.result == {"lookups": [1, True]} | refused
-    assert "cuMemCreate" not in job.stats["calls"]
+    assert job.stats["calls"].get("cuMemCreate", 0) == 0
 
 
 @pytest.mark.parametrize("order", ORDERS)
@@ -84,7 +84,7 @@ def test_calls_that_go_on_to_a_wrapper_are_still_observed():
 def test_the_arena_serves_beside_an_interposer_that_wraps_nothing():
     job = run([LIBRARY, INTERPOSER])
     assert job.result["lookups"] == [1, True]
-    assert "cuMemAlloc" not in job.stats["calls"]
+    assert job.stats["calls"].get("cuMemAlloc", 0) == 0
     assert step_aside_lines(job) == []
 
 

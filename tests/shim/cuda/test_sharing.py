@@ -14,13 +14,13 @@ CANNOT_OPEN = "gpumem: cannot open another process's memory: "
 CANNOT_SHARE = "gpumem: cannot share memory with another process: "
 
 
-def simulate(source, *flags, status=0, gpus="2", preloads=(), **env):
+def simulate(source, *flags, status=0, strict=True, gpus="2", preloads=(), **env):
     """`source` sees every name of cuda_calls.py and sharing_calls.py, and asserts for itself."""
     imports = "from cuda_calls import *\nfrom sharing_calls import *\n"
     return jobs.simulate(
         preloading([jobs.LIBRARY, *preloads], jobs.python(imports + textwrap.dedent(source))),
         memory="2GiB",
-        flags=["--strict", "--gpus", gpus, *flags],
+        flags=[*["--strict"] * strict, "--gpus", gpus, *flags],
         env={"PYTHONPATH": PATHS, "PYTHONDONTWRITEBYTECODE": "1"} | env,
         status=status,
         timeout=120,

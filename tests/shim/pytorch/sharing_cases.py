@@ -3,6 +3,7 @@
 As a program, it prints what each named case saw, as one JSON object.
 """
 
+import ctypes
 import gc
 import json
 import sys
@@ -15,6 +16,10 @@ MIB = 1 << 20
 MISSING = "not in this release"
 
 kept = []  # In the consumer.
+
+
+class Handle(ctypes.Structure):
+    _fields_ = (("bytes", ctypes.c_ubyte * 64),)
 
 
 def consume(requests, answers):
@@ -135,6 +140,33 @@ def the_next_tensor_takes_the_place_of_one_that_both_have_dropped():
         torch.empty(size, dtype=torch.uint8, device="cuda")
         seen.append(torch.cuda.memory_reserved() // MIB)
         torch.cuda.empty_cache()
+    return seen
+
+
+def open_and_keep(handle):
+    address = ctypes.c_uint64()
+    opened = ctypes.byref(address), Handle.from_buffer_copy(handle), 1
+    assert ctypes.CDLL("libcuda.so.1").cuIpcOpenMemHandle_v2(*opened) == 0
+    kept.append(address)
+
+
+def close_kept():
+    while kept:
+        assert ctypes.CDLL("libcuda.so.1").cuIpcCloseMemHandle(kept.pop()) == 0
+
+
+def a_tensor_whose_handle_stays_open_is_reused_and_reserved():
+    addresses = set()
+    for _ in range(3):
+        tensor, handle = torch.empty(64 * MIB, dtype=torch.uint8, device="cuda"), Handle()
+        address = ctypes.c_uint64(tensor.data_ptr())
+        assert ctypes.CDLL("libcuda.so.1").cuIpcGetMemHandle(ctypes.byref(handle), address) == 0
+        consumer(open_and_keep, bytes(handle))
+        addresses.add(address.value)
+        del tensor
+    seen = [len(addresses), torch.cuda.memory_reserved() // MIB]
+    consumer(close_kept)
+    torch.cuda.empty_cache()
     return seen
 
 

@@ -25,6 +25,7 @@ EXPECTED = {
         0,
     ],
     "the_next_tensor_takes_the_place_of_one_that_both_have_dropped": [64, 1200],
+    "a_tensor_whose_handle_stays_open_is_reused_and_reserved": [1, 64],
     "pending_work_is_ordered_by_the_event": [[4, 5, 6, 7]],
     "on_another_device": ["cuda:1", [0, 1, 2, 3]],
     "from_a_private_pool": [[4, 5, 6, 7]],

@@ -51,7 +51,8 @@ CUresult Resolve(const char* name, void** function, int version, cuuint64_t flag
   const CUresult result = InDriver<decltype(cuGetProcAddress)>("cuGetProcAddress_v2")(
       name, function, version, flags, status);
   const std::string_view wanted = name;
-  if (wanted == "cuGetProcAddress" && version >= 12000) *function = reinterpret_cast<void*>(Resolve);
+  if (wanted == "cuGetProcAddress" && version >= 12000)
+    *function = reinterpret_cast<void*>(Resolve);
   if (wanted == "cuMemAlloc") *function = AllocationWrapper();
   return result;
 }

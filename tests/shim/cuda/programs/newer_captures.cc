@@ -22,23 +22,23 @@ CUresult CallDriver(const char* symbol, Arguments... arguments) {
 #undef cuStreamEndCaptureToCig
 
 // Named by assembler labels, since cuda.h may declare them with types of its own.
-#define DEFINE_CAPTURES(Twin, suffix)                                                             \
-  [[gnu::visibility("default")]] CUresult Recapture##Twin(CUstream, CUstreamCaptureMode) __asm__( \
-      "cuStreamBeginRecaptureToGraph" suffix);                                                    \
-  CUresult Recapture##Twin(CUstream stream, CUstreamCaptureMode mode) {                           \
-    return CallDriver("cuStreamBeginCapture_v2" suffix, stream, mode);                            \
-  }                                                                                               \
-  [[gnu::visibility("default")]] CUresult BeginCig##Twin(CUstream) __asm__(                       \
-      "cuStreamBeginCaptureToCig" suffix);                                                        \
-  CUresult BeginCig##Twin(CUstream stream) {                                                      \
-    return CallDriver("cuStreamBeginCapture_v2" suffix, stream, CU_STREAM_CAPTURE_MODE_RELAXED);  \
-  }                                                                                               \
-  [[gnu::visibility("default")]] CUresult EndCig##Twin(CUstream) __asm__(                         \
-      "cuStreamEndCaptureToCig" suffix);                                                          \
-  CUresult EndCig##Twin(CUstream stream) {                                                        \
-    CUgraph graph = nullptr;                                                                      \
-    return CallDriver("cuStreamEndCapture" suffix, stream, &graph);                               \
+#define DEFINE_CAPTURES(Twin, suffix)                                                            \
+  [[gnu::visibility("default")]] CUresult Recapture##Twin(                                       \
+      CUstream, CUstreamCaptureMode) __asm__("cuStreamBeginRecaptureToGraph" suffix);            \
+  CUresult Recapture##Twin(CUstream stream, CUstreamCaptureMode mode) {                          \
+    return CallDriver("cuStreamBeginCapture_v2" suffix, stream, mode);                           \
+  }                                                                                              \
+  [[gnu::visibility("default")]] CUresult BeginCig##Twin(CUstream) __asm__(                      \
+      "cuStreamBeginCaptureToCig" suffix);                                                       \
+  CUresult BeginCig##Twin(CUstream stream) {                                                     \
+    return CallDriver("cuStreamBeginCapture_v2" suffix, stream, CU_STREAM_CAPTURE_MODE_RELAXED); \
+  }                                                                                              \
+  [[gnu::visibility("default")]] CUresult EndCig##Twin(CUstream) __asm__(                        \
+      "cuStreamEndCaptureToCig" suffix);                                                         \
+  CUresult EndCig##Twin(CUstream stream) {                                                       \
+    CUgraph graph = nullptr;                                                                     \
+    return CallDriver("cuStreamEndCapture" suffix, stream, &graph);                              \
   }
 
-DEFINE_CAPTURES(Legacy, "")              // NOLINT(misc-use-internal-linkage)
+DEFINE_CAPTURES(Legacy, "")          // NOLINT(misc-use-internal-linkage)
 DEFINE_CAPTURES(PerThread, "_ptsz")  // NOLINT(misc-use-internal-linkage)

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/mutex.h"
+#include "base/units.h"
+
+namespace gpumem {
+
+namespace sharing {
+class Server;
+struct LentPage;
+}  // namespace sharing
+
+// Which pages of one device's arena other processes have mapped. A mapping keeps a page's memory
+// from the device even after the arena has released it. Thread-safe.
+class LentPages {
+ public:
+  // The record of a page that `server` is about to lend. It keeps its id while anyone has it.
+  std::shared_ptr<const sharing::LentPage> Note(sharing::Server& server, uint64_t handle,
+                                                Bytes size);
+
+  // Call before a page is released. If others have it mapped, waits briefly for them to let it go.
+  void Recall(uint64_t handle);
+
+  // The released pages that other processes still have.
+  Bytes released() const { return Bytes(released_); }
+
+ private:
+  struct Record;
+
+  std::atomic<sharing::Server*> server_ = nullptr;
+  std::atomic<int64_t> released_ = 0;
+  Mutex mutex_;
+  absl::flat_hash_map<uint64_t, std::weak_ptr<Record>> by_handle_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace gpumem
