@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <string_view>
 
@@ -24,8 +26,16 @@ void* FindBehindHooks(void* driver, const char* symbol) {
   if (looked_up != drivers_own && !IsHook(looked_up)) return looked_up;
   // Only a preload counts. Frameworks export stubs of these names, which lead back to the hooks.
   void* const exported = RealDlsym()(RTLD_NEXT, symbol);
+  if (exported == nullptr) dlerror();  // Our failed lookup is not the program's.
   const bool wraps = exported != drivers_own && IsPreloaded(exported) && !IsHook(exported);
   return wraps ? exported : drivers_own;
+}
+
+bool IsResolverWrapped(void* driver) {
+  return std::ranges::any_of(
+      std::array{"cuGetProcAddress", "cuGetProcAddress_v2"}, [&](const char* symbol) {
+        return FindBehindHooks(driver, symbol) != RealDlsym()(driver, symbol);
+      });
 }
 
 // By a name, since this code is also part of the command, which may have the library preloaded.

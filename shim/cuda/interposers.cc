@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <array>
+
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "base/dynamic_symbols.h"
@@ -22,6 +24,19 @@ absl::Status Wraps(const void* wrapper, const Hook& hook) {
 // Any interposer wraps these, whatever it is after.
 bool IsWayIn(const Hook& hook) { return hook.name == "cuInit" || hook.name == "cuGetProcAddress"; }
 
+// What the two resolvers behind the hooks give for it.
+std::array<void*, 2> Resolve(const Hook& hook) {
+  const cuuint64_t flags = hook.stream == DefaultStream::kPerThread
+                               ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
+                               : CU_GET_PROC_ADDRESS_DEFAULT;
+  void* by_older = nullptr;
+  void* by_newer = nullptr;
+  CUdriverProcAddressQueryResult status{};
+  Cuda().GetProcAddressV1(hook.name.data(), &by_older, hook.version, flags);
+  Cuda().GetProcAddress(hook.name.data(), &by_newer, hook.version, flags, &status);
+  return {by_older, by_newer};
+}
+
 // Tries each route by which a program reaches the function. `programs_dlsym` is the first one.
 absl::Status CheckRoutes(const Hook& hook, void* driver, DlsymFunction programs_dlsym,
                          bool resolver_is_wrapped) {
@@ -39,13 +54,9 @@ absl::Status CheckRoutes(const Hook& hook, void* driver, DlsymFunction programs_
     const void* const linked = RealDlsym()(RTLD_DEFAULT, symbol);
     if (is_wrapper(linked) && IsPreloaded(linked)) return Wraps(linked, hook);
     if (resolver_is_wrapped) {
-      void* resolved = nullptr;
-      const cuuint64_t flags = hook.stream == DefaultStream::kPerThread
-                                   ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
-                                   : CU_GET_PROC_ADDRESS_DEFAULT;
-      CUdriverProcAddressQueryResult status{};
-      Cuda().GetProcAddress(hook.name.data(), &resolved, hook.version, flags, &status);
-      if (is_wrapper(resolved)) return Wraps(resolved, hook);
+      for (const void* resolved : Resolve(hook)) {
+        if (is_wrapper(resolved)) return Wraps(resolved, hook);
+      }
     }
   }
 
@@ -69,9 +80,7 @@ absl::Status CheckInterposers() {
   void* const driver = dlopen(kDriverLibrary, RTLD_LAZY | RTLD_NOLOAD);
   if (driver == nullptr) return absl::OkStatus();
   const auto programs_dlsym = reinterpret_cast<DlsymFunction>(RealDlsym()(RTLD_DEFAULT, "dlsym"));
-  constexpr const char* kResolver = "cuGetProcAddress_v2";
-  const bool resolver_is_wrapped =
-      FindBehindHooks(driver, kResolver) != RealDlsym()(driver, kResolver);
+  const bool resolver_is_wrapped = IsResolverWrapped(driver);
   for (const Hook& hook : kHooks) {
     if (absl::Status status = CheckRoutes(hook, driver, programs_dlsym, resolver_is_wrapped);
         !status.ok()) {

@@ -20,14 +20,15 @@ namespace {
 // Null until the program has loaded it.
 void* LoadedDriver() { return dlopen(kDriverLibrary, RTLD_LAZY | RTLD_NOLOAD); }
 
-// Whether `hook` leads to `resolved`, which a resolver has given for its ABI. The driver's resolver
-// need not give the addresses that it exports.
+// Whether `hook` leads to `resolved`, which a resolver has given for its ABI.
 bool ForwardsTo(const Hook& hook, const void* resolved) {
   void* const driver = LoadedDriver();
   if (driver == nullptr) return false;
   const void* const target = FindBehindHooks(driver, hook.symbol.data());
-  return resolved == target ||
-         (target == RealDlsym()(driver, hook.symbol.data()) && InSameLibrary(resolved, target));
+  if (resolved == target) return true;
+  // The driver's own resolver need not give the addresses that it exports, nor any in its file.
+  return target == RealDlsym()(driver, hook.symbol.data()) &&
+         (!IsResolverWrapped(driver) || InSameLibrary(resolved, target));
 }
 
 // The resolver decides which ABI a version means. Asking it for each of ours, and comparing

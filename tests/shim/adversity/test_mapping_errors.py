@@ -10,7 +10,7 @@ NOT_READY, ILLEGAL_ADDRESS = 600, 700
 CALLS = ["cuMemCreate", "cuMemMap", "cuMemSetAccess"]
 
 FAIL = """
-import ctypes, json, os
+import atexit, ctypes, json, os
 
 @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)
 def interceptor(symbol):
@@ -19,6 +19,7 @@ def interceptor(symbol):
 
 def fail_from_now_on():
     ctypes.CDLL(None).gpusimIntercept(interceptor)
+    atexit.register(ctypes.CDLL(None).gpusimIntercept, None)  # Before Python shuts down.
 """
 
 TENSORS = """
