@@ -5,14 +5,29 @@
 #include <atomic>
 
 namespace gpumem {
+namespace {
+
+// Every glibc has this version: in libdl, or from 2.34 in libc. Trying a newer one first would
+// allocate an error message where it is missing, perhaps from a malloc that called dlsym.
+constexpr const char* kVersion = "GLIBC_2.2.5";
+
+void* FindGlibcsDlsym() {
+  // This passes over other interposers, but for one that has given its dlsym glibc's version.
+  void* const next = dlvsym(RTLD_NEXT, "dlsym", kVersion);
+  const void* const in_glibc = reinterpret_cast<void*>(dlvsym);
+  Dl_info file{};
+  if (InSameLibrary(next, in_glibc) || dladdr(in_glibc, &file) == 0) return next;
+  void* const glibc = dlopen(file.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+  return glibc == nullptr ? next : dlvsym(glibc, "dlsym", kVersion);
+}
+
+}  // namespace
 
 DlsymFunction RealDlsym() {
   static constinit std::atomic<void*> found = nullptr;
   void* function = found.load(std::memory_order_relaxed);
   if (function == nullptr) {
-    // Every glibc has this version: in libdl, or from 2.34 in libc. Trying a newer one first would
-    // allocate an error message where it is missing, perhaps from a malloc that called dlsym.
-    function = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+    function = FindGlibcsDlsym();
     found.store(function, std::memory_order_relaxed);
   }
   return reinterpret_cast<DlsymFunction>(function);
@@ -22,11 +37,7 @@ DlsymFunction NextDlsym() {
   static constinit std::atomic<void*> found = nullptr;
   void* function = found.load(std::memory_order_relaxed);
   if (function == nullptr) {
-    // dlvsym passes over an interposer, unless that has given its dlsym glibc's version.
-    function = reinterpret_cast<void*>(RealDlsym());
-    if (InSameLibrary(function, reinterpret_cast<void*>(dlvsym))) {
-      function = RealDlsym()(RTLD_NEXT, "dlsym");
-    }
+    function = RealDlsym()(RTLD_NEXT, "dlsym");
     found.store(function, std::memory_order_relaxed);
   }
   return reinterpret_cast<DlsymFunction>(function);

@@ -4,11 +4,12 @@ namespace gpumem {
 
 using DlsymFunction = void* (*)(void* handle, const char* name);
 
-// glibc's dlsym, which this library's hook hides. Does not allocate.
+// glibc's dlsym, which this library's hook hides. Does not allocate, unless another
+// preloaded library defines glibc's version of the symbol.
 DlsymFunction RealDlsym();
 
 // The dlsym that comes after this library's hook: that of a library preloaded later, if one defines
-// it, and otherwise glibc's. Does not allocate.
+// it, and otherwise glibc's.
 DlsymFunction NextDlsym();
 
 // Whether both addresses lie in one loaded file.

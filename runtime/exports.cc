@@ -15,14 +15,16 @@ namespace {
 class ArenaLoan final : public sharing::Loan {
  public:
   ArenaLoan(sharing::Server& server, Device& device, LentBlock block, bool cached)
-      : arena_(*device.arena()), block_(std::move(block)), cached_(cached) {
+      : device_(device), block_(std::move(block)), cached_(cached) {
     for (const LentBlock::Piece& page : block_.pages) {
       pages_.push_back(device.lent_pages().Note(server, page.handle, page.range.size()));
     }
   }
   ArenaLoan(const ArenaLoan&) = delete;
   ArenaLoan& operator=(const ArenaLoan&) = delete;
-  ~ArenaLoan() override { arena_.TakeBack(block_.range.begin); }
+  ~ArenaLoan() override {
+ if (cached_) device_.lent_pages().NoteKept();
+ device_.arena()->TakeBack(block_.range.begin); }
 
   sharing::Layout layout() const override {
     const Address first = block_.pages.front().range.begin;
@@ -42,7 +44,7 @@ class ArenaLoan final : public sharing::Loan {
   }
 
  private:
-  Arena& arena_;
+  Device& device_;
   const LentBlock block_;
   const bool cached_;
   std::vector<std::shared_ptr<const sharing::LentPage>> pages_;

@@ -40,7 +40,7 @@ void LentPages::Recall(uint64_t handle) {
     released_ += record->size.count();
     record->counted_in = &released_;
   }
-  server->Recall(kPatienceWithImporters);
+  if (any_kept_.exchange(false)) server->Recall(kPatienceWithImporters);
 }
 
 }  // namespace gpumem

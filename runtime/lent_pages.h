@@ -23,7 +23,10 @@ class LentPages {
   std::shared_ptr<const sharing::LentPage> Note(sharing::Server& server, uint64_t handle,
                                                 Bytes size);
 
-  // Call before a page is released. If others have it mapped, waits briefly for them to let it go.
+  // Call as the loan of a tensor ends, whose pages its importer may then keep for later ones.
+  void NoteKept() { any_kept_ = true; }
+
+  // Call before a page is released. If others may be keeping it, waits briefly for them to let it go.
   void Recall(uint64_t handle);
 
   // The released pages that other processes still have.
@@ -34,6 +37,7 @@ class LentPages {
 
   std::atomic<sharing::Server*> server_ = nullptr;
   std::atomic<int64_t> released_ = 0;
+  std::atomic<bool> any_kept_ = false;  // Since the last recall, which covers every page.
   Mutex mutex_;
   absl::flat_hash_map<uint64_t, std::weak_ptr<Record>> by_handle_ ABSL_GUARDED_BY(mutex_);
 };

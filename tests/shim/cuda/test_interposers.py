@@ -81,6 +81,11 @@ def test_calls_that_go_on_to_a_wrapper_are_still_observed():
     assert job.events("summary")[0]["peak_live_bytes"] == 3 * jobs.MIB
 
 
+def test_a_quota_holds_though_its_dlsym_has_glibcs_version():
+    job = run([LIBRARY, PROGRAMS / "libversioned_interposer.so"], route="dlsym")
+    assert job.result["dlsym"] == job.result["resolver"] == [0, OUT_OF_MEMORY]
+
+
 def test_the_arena_serves_beside_an_interposer_that_wraps_nothing():
     job = run([LIBRARY, INTERPOSER])
     assert job.result["lookups"] == [1, True]
