@@ -51,8 +51,9 @@ CUresult DriverBlocks::Allocate(CUdeviceptr* address, Bytes size, Forward forwar
   // pools: few, long-lived, and shared through IPC handles that only the driver's blocks have.
   const Tensors tensors = runtime_.tensors();
   // A receiver that caches handles closes one when its address comes back. The driver gives the
-  // address of a freed, open block other memory; the arena cannot, and would leak each one.
-  const bool serve = tensors != Tensors::kServed && device->LentBlocks() == Bytes();
+  // address of a freed, open block other memory; the arena cannot, and would leak each one. A few
+  // such blocks only mean that a receiver is slow to close.
+  const bool serve = tensors != Tensors::kServed && device->LentBlocks() < MiB(64);
   return ServeOrForward(address,
                         {.device = device,
                          .size = size,

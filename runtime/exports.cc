@@ -23,8 +23,9 @@ class ArenaLoan final : public sharing::Loan {
   ArenaLoan(const ArenaLoan&) = delete;
   ArenaLoan& operator=(const ArenaLoan&) = delete;
   ~ArenaLoan() override {
- if (cached_) device_.lent_pages().NoteKept();
- device_.arena()->TakeBack(block_.range.begin); }
+    if (cached_) device_.lent_pages().NoteKept();
+    device_.arena()->TakeBack(block_.range.begin);
+  }
 
   sharing::Layout layout() const override {
     const Address first = block_.pages.front().range.begin;

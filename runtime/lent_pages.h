@@ -26,7 +26,8 @@ class LentPages {
   // Call as the loan of a tensor ends, whose pages its importer may then keep for later ones.
   void NoteKept() { any_kept_ = true; }
 
-  // Call before a page is released. If others may be keeping it, waits briefly for them to let it go.
+  // Call before a page is released. If others may be keeping it, waits briefly for them to let it
+  // go.
   void Recall(uint64_t handle);
 
   // The released pages that other processes still have.
