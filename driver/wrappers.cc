@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdlib>
 #include <string_view>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -48,10 +49,8 @@ bool IsPreloaded(const void* function) {
   if (name.empty()) return false;
   const std::string preloads = absl::StrCat(absl::NullSafeStringView(std::getenv("LD_PRELOAD")),
                                             ":", ReadFile("/etc/ld.so.preload", KiB(16)));
-  for (const std::string_view path : absl::StrSplit(preloads, absl::ByAnyChar(": \t\n"))) {
-    if (FileNameIn(path) == name) return true;
-  }
-  return false;
+  const std::vector<std::string_view> paths = absl::StrSplit(preloads, absl::ByAnyChar(": \t\n"));
+  return std::ranges::count(paths, name, FileNameIn) > 0;
 }
 
 std::string LibraryNameOf(const void* function) {

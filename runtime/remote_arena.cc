@@ -68,15 +68,14 @@ absl::StatusOr<std::shared_ptr<ImportWindow>> RemoteArena::MapBlock(
       known != windows_.end() ? known->window : add(Surroundings(block.pages));
   if (window.ok()) {
     // While the block is on loan, its pages cannot be released, so no recall of them is missed.
-    const absl::Status status =
-        (*window)->Open(block, borrowed, devices, borrowed.cached && Watch());
+    absl::Status status = (*window)->Open(block, borrowed, devices, borrowed.cached && Watch());
     if (status.ok()) return window;
     if (!absl::IsAlreadyExists(status)) return status;
   }
 
   window = add(block.pages);
   if (!window.ok()) return window;
-  const absl::Status status = (*window)->Open(block, borrowed, devices, /*keep=*/false);
+  absl::Status status = (*window)->Open(block, borrowed, devices, /*keep=*/false);
   if (!status.ok()) return status;
   return window;
 }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <array>
-#include <string_view>
 
 #include "shim/cuda/hooks.h"
 
@@ -12,8 +11,8 @@ namespace gpumem::hooks {
 enum class DefaultStream { kNone, kLegacy, kPerThread };
 
 struct Hook {
-  std::string_view symbol;  // Both are followed by a null byte.
-  std::string_view name;
+  const char* symbol;
+  const char* name;
   int version;
   DefaultStream stream;
   void* (*address)();  // A cast is not a constant, and the table must need no constructor.

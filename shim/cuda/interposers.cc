@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <string_view>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
@@ -22,7 +23,10 @@ absl::Status Wraps(const void* wrapper, const Hook& hook) {
 }
 
 // Any interposer wraps these, whatever it is after.
-bool IsWayIn(const Hook& hook) { return hook.name == "cuInit" || hook.name == "cuGetProcAddress"; }
+bool IsWayIn(const Hook& hook) {
+  const std::string_view name = hook.name;
+  return name == "cuInit" || name == "cuGetProcAddress";
+}
 
 // What the two resolvers behind the hooks give for it.
 std::array<void*, 2> Resolve(const Hook& hook) {
@@ -32,15 +36,15 @@ std::array<void*, 2> Resolve(const Hook& hook) {
   void* by_older = nullptr;
   void* by_newer = nullptr;
   CUdriverProcAddressQueryResult status{};
-  Cuda().GetProcAddressV1(hook.name.data(), &by_older, hook.version, flags);
-  Cuda().GetProcAddress(hook.name.data(), &by_newer, hook.version, flags, &status);
+  Cuda().GetProcAddressV1(hook.name, &by_older, hook.version, flags);
+  Cuda().GetProcAddress(hook.name, &by_newer, hook.version, flags, &status);
   return {by_older, by_newer};
 }
 
 // Tries each route by which a program reaches the function. `programs_dlsym` is the first one.
 absl::Status CheckRoutes(const Hook& hook, void* driver, DlsymFunction programs_dlsym,
                          bool resolver_is_wrapped) {
-  const char* const symbol = hook.symbol.data();
+  const char* const symbol = hook.symbol;
   const void* const drivers_own = RealDlsym()(driver, symbol);
   if (drivers_own == nullptr) return absl::OkStatus();
   const auto is_wrapper = [&](const void* function) {

@@ -24,10 +24,10 @@ void* LoadedDriver() { return dlopen(kDriverLibrary, RTLD_LAZY | RTLD_NOLOAD); }
 bool ForwardsTo(const Hook& hook, const void* resolved) {
   void* const driver = LoadedDriver();
   if (driver == nullptr) return false;
-  const void* const target = FindBehindHooks(driver, hook.symbol.data());
+  const void* const target = FindBehindHooks(driver, hook.symbol);
   if (resolved == target) return true;
   // The driver's own resolver need not give the addresses that it exports, nor any in its file.
-  return target == RealDlsym()(driver, hook.symbol.data()) &&
+  return target == RealDlsym()(driver, hook.symbol) &&
          (!IsResolverWrapped(driver) || InSameLibrary(resolved, target));
 }
 
@@ -43,7 +43,8 @@ void Substitute(const char* name, void** function, int version, cuuint64_t flags
   for (const Hook& hook : kHooks) {  // A name's later versions come later, and win.
     // A request for a twin that is newer than `version` may be answered with either of the pair.
     const bool is_twin = hook.stream == DefaultStream::kPerThread;
-    if (hook.name != name || (is_twin ? !per_thread : hook.version > version)) continue;
+    if (std::string_view(hook.name) != name || (is_twin ? !per_thread : hook.version > version))
+      continue;
     void* same_abi = nullptr;
     Cuda().GetProcAddressV1(name, &same_abi, hook.version, is_twin ? flags : 0);
     if (same_abi == real && ForwardsTo(hook, real)) *function = hook.address();
@@ -59,7 +60,7 @@ struct Lookup {
 
 // For a lookup of a hook's symbol.
 Lookup Route(const Hook& hook, void* handle, const void* caller) {
-  const char* const symbol = hook.symbol.data();
+  const char* const symbol = hook.symbol;
   const Lookup unchanged{nullptr, NextDlsym()};
   // The next interposer is looking for the function that it wraps.
   if (InSameLibrary(caller, reinterpret_cast<void*>(NextDlsym()))) return unchanged;

@@ -60,6 +60,7 @@ def step_aside_lines(job):
     return [line for line in job.stderr.splitlines() if line.endswith("; only observing")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("call", "case"), list(zip(CALLS, RECOVERIES, strict=True)))
 def test_pytorchs_allocator_takes_over_and_the_arena_gives_its_idle_pages_back(runs, call, case):
     values, allocated, held = runs[case].result
@@ -70,6 +71,7 @@ def test_pytorchs_allocator_takes_over_and_the_arena_gives_its_idle_pages_back(r
     assert f"{call} gave CUDA_ERROR_NOT_READY" in line
 
 
+@pytest.mark.slow
 def test_a_sticky_error_reaches_pytorch(runs):
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in runs[STICKY].result
     assert step_aside_lines(runs[STICKY]) == []

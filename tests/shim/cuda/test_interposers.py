@@ -57,6 +57,7 @@ def test_a_quota_holds_wherever_it_does_without_gpumem(library, route, limited, 
     assert job.stats["calls"].get("cuMemCreate", 0) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("route", ["dlsym", "resolver"])
 def test_pytorchs_tensors_stay_within_a_quota_and_one_line_says_why(order, route):
