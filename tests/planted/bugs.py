@@ -74,10 +74,12 @@ BUGS = {
     "settled-off-by-one": Bug(SPACE, "span.epoch <= settled)", "span.epoch <= settled + 1)"),
     # Peers.
     "new-pages-forget-peers": Bug(
-        DEVICE, "MembersOf(users_))", "MembersOf(uint64_t{1} << device_))"
+        DEVICE, "GrantAccessTo(users_,", "GrantAccessTo(uint64_t{1} << device_,"
     ),
     "old-pages-forget-a-new-peer": Bug(
-        "runtime/device.cc", "arena_ ? arena_->GrantAccessAgain() : absl::OkStatus()", "{}"
+        "runtime/device.cc",
+        "arena_ ? arena_->GrantAccessAgain(",
+        "false ? arena_->GrantAccessAgain(",
     ),
     "fence-forgets-peers": Bug(DEVICE, "users_ | watched_", "uint64_t{1} << device_ | watched_"),
     "fence-forgets-an-unmarked-device": Bug(DEVICE, "users_ | watched_", "users_"),
