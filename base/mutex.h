@@ -12,7 +12,7 @@ namespace gpumem {
 
 // Every allocation takes several locks, so an uncontended one costs one atomic exchange and no
 // call. Unlocking is a plain store. It can miss a thread that is just going to sleep, which
-// therefore sleeps for a millisecond at most.
+// therefore looks again after a millisecond, and less often the longer it has waited.
 class ABSL_LOCKABLE Mutex {
  public:
   void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
