@@ -55,10 +55,12 @@ void Cohorts::StartGeneration() {
   if (!second_start_) second_start_ = start_;
   for (const Index index : changed_) {
     Entry& entry = entries_[index];
-    const Holdings last = entry.cohort.holdings;
-    entry = {
-        .cohort = {entry.cohort.account,
-                   {.old_blocks = last.blocks(), .bytes = last.bytes, .bytes_before = last.bytes}}};
+    Holdings& held = entry.cohort.holdings;
+    held = {.old_blocks = held.blocks(), .bytes = held.bytes, .bytes_before = held.bytes};
+    entry.cohort.before_release.reset();
+    entry.cohort.excused = false;
+    entry.changed = false;
+    entry.release.reset();
   }
   changed_.clear();
 }

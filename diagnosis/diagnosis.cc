@@ -116,6 +116,7 @@ Findings Diagnosis::OnExplicitStep(const Origin& origin) {
 
 Findings Diagnosis::OnPause(const Origin& origin) {
   keeper_.OnPause(origin);
+  keeper_.FlushSteps();
   failures_.OnPause();
   return TakeFindings();
 }
@@ -127,11 +128,13 @@ Findings Diagnosis::OnHolder(uint32_t inquiry, Holder holder) {
 
 Findings Diagnosis::OnProgramEnd() {
   keeper_.OnProgramEnd();
+  keeper_.FlushSteps();
   return TakeFindings();
 }
 
 Findings Diagnosis::OnStop() {
   stopped_ = true;
+  keeper_.FlushSteps();
   keeper_.docket().Release(found_);
   return TakeFindings();
 }
@@ -184,6 +187,7 @@ void Diagnosis::CatchUp() {
 
 Findings Diagnosis::TakeFindings() {
   CatchUp();
+  if (!found_.empty()) keeper_.FlushSteps();  // A finding follows the steps that led to it.
   return std::exchange(found_, {});
 }
 

@@ -73,6 +73,7 @@ void Docket::OnAnswer(uint32_t inquiry, Holder holder, Findings& findings) {
 }
 
 void Docket::Release(Findings& findings) {
+  if (waiting_.empty()) return;
   for (Leak& leak : std::exchange(waiting_, {})) {
     if (auto answer = answers_.extract(leak.accounts.front())) leak.holder = answer.mapped();
     findings.leaks.push_back(std::move(leak));

@@ -2,10 +2,12 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -40,9 +42,18 @@ struct DeviceUsage {
   Bytes peak_live;
 };
 
+// Raises each device's peak in `usage` to what it was in `earlier`.
+inline void RaisePeaks(std::span<DeviceUsage> usage, std::span<const DeviceUsage> earlier) {
+  for (DeviceUsage& on : usage) {
+    const auto same = std::ranges::find(earlier, on.device, &DeviceUsage::device);
+    if (same != earlier.end()) on.peak_live = std::max(on.peak_live, same->peak_live);
+  }
+}
+
 struct Step {
   int64_t number = 0;  // From 1.
   std::vector<DeviceUsage> devices;
+  int64_t count = 1;  // It stands for this many steps, up to `number`, and has their highest peak.
 };
 
 // What a step is taken to be.
@@ -117,6 +128,7 @@ struct OutOfMemory;
 struct Findings {
   std::optional<StepDefinition> definition;  // When it is first known, and when it changes.
   std::vector<Step> steps;
+  bool ends_run = false;  // With the last of them; see StepPacer.
   std::vector<Leak> leaks;
   std::vector<Forecast> forecasts;  // Whether they fit or not.
   std::shared_ptr<const OutOfMemory> failure;

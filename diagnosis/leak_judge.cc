@@ -127,7 +127,8 @@ LeakJudge::Turnover LeakJudge::TurnoverOf(Index index) const {
   if (now.births == 0 || before.births == 0) return {};
   const AccountId id = cohorts_[index].account;
   const Phase phase = books_.ledger.account(id).phase;
-  if (now.turnover / now.births > before.turnover / before.births) {
+  const bool is_same = now.turnover == before.turnover && now.births == before.births;
+  if (!is_same && now.turnover / now.births > before.turnover / before.births) {
     const bool in_model = phase == Phase::kBackward || books_.TraitsOf(id).in_model;
     return {.grown = 1, .grown_in_model = in_model ? 1 : 0};
   }

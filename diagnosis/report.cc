@@ -74,6 +74,7 @@ std::string ReportStep(const Stamp& stamp, const Step& step, const std::map<int,
         .Add("live_bytes", usage.live)
         .Add("peak_live_bytes", usage.peak_live)
         .Add("held_bytes", usage.held);
+    if (step.count > 1) event.Add("merged_steps", step.count);
     if (usable.contains(usage.device)) event.Add("usable_bytes", usable.at(usage.device));
     lines += event.Line();
   }

@@ -81,6 +81,7 @@ void StepKeeper::OnRequest(const Allocation& request, const SiteTraits& traits, 
 }
 
 void StepKeeper::OnAllocate(const Ledger::Block& block, Tick stream_birth, bool in_optimizer) {
+  merger_.OnAllocate(block.size);
   cohorts().OnAllocate(block, stream_birth);
   for (const auto& trial : loops_.trials()) trial->OnAllocate(block, stream_birth, in_optimizer);
 }
@@ -224,12 +225,10 @@ void StepKeeper::EndUpdates(int count, Ending ending) {
 void StepKeeper::RecordUsage(size_t update) {
   coverage_.CoverPeaks(ledger_.devices());
   usage_.resize(update + 1);
-  const Usage earlier = std::exchange(usage_[update], UsageNow());
-  for (DeviceUsage& on : usage_[update]) {
-    on.peak_live = ledger_.TakeRecentPeak(on.device);
-    const auto before = std::ranges::find(earlier, on.device, &DeviceUsage::device);
-    if (before != earlier.end()) on.peak_live = std::max(on.peak_live, before->peak_live);
-  }
+  Usage now = UsageNow();
+  for (DeviceUsage& on : now) on.peak_live = ledger_.TakeRecentPeak(on.device);
+  RaisePeaks(now, usage_[update]);
+  usage_[update] = std::move(now);
 }
 
 bool StepKeeper::IsAdopted(uint64_t place) const {
@@ -237,10 +236,10 @@ bool StepKeeper::IsAdopted(uint64_t place) const {
 }
 
 void StepKeeper::EndPass(Trial& trial, const Origin& origin) {
-  const Step usage{.devices = MayAdopt() ? UsageNow() : Usage()};
+  const Usage usage = MayAdopt() ? UsageNow() : Usage();
   std::vector<Leak> growing = trial.EndPass(
       {.loop_thread = origin.thread, .is_training = false, .compilations = compilations_},
-      MayAdopt() ? &usage : nullptr);
+      MayAdopt() ? std::optional<std::span<const DeviceUsage>>(usage) : std::nullopt);
   if (!growing.empty() && trial.IsPlausible()) docket_.AskEarly(std::move(growing), found_);
 
   int64_t needed = trial.PassesToBelieve();
@@ -269,10 +268,7 @@ void StepKeeper::Adopt(Trial& trial) {
   ledger_.EndSetUpAt(trial.start());
   const int64_t steps_before = steps_;
   Trial::Record record = trial.Take();
-  for (Step& step : record.steps) {
-    step.number += steps_before;
-    found_.steps.push_back(std::move(step));
-  }
+  for (const Step& step : record.steps) merger_.Add(steps_before + step.number, step.devices);
   steps_ += trial.passes();
   for (Leak& leak : record.leaks) {
     leak.step += steps_before;
@@ -298,7 +294,7 @@ void StepKeeper::EndLastPass() {
   RecordUsage(0);
   for (DeviceUsage& on : usage_.back())
     on.live = ledger_.devices()[on.device].live_after_allocation;
-  found_.steps.push_back({++steps_, std::move(usage_.back())});
+  merger_.Add(++steps_, usage_.back());
   usage_.clear();
 }
 
@@ -324,16 +320,12 @@ void StepKeeper::EndSteps(int count, StepBasis basis, const Origin& boundary, En
 
   // The first updates are a step each. The rest, and what followed them, are the last.
   const auto rest = usage_.begin() + count - 1;
-  for (auto usage = usage_.begin(); usage != rest; ++usage)
-    found_.steps.push_back({++steps_, *usage});
+  for (auto usage = usage_.begin(); usage != rest; ++usage) merger_.Add(++steps_, *usage);
   Usage& last = usage_.back();
   for (DeviceUsage& on : last) {
     on.peak_live = std::max(on.peak_live, ledger_.TakeRecentPeak(on.device));
-    for (auto usage = rest; usage != usage_.end(); ++usage) {
-      const auto same = std::ranges::find(*usage, on.device, &DeviceUsage::device);
-      if (same != usage->end()) on.peak_live = std::max(on.peak_live, same->peak_live);
-    }
   }
+  for (auto usage = rest; &*usage != &last; ++usage) RaisePeaks(last, *usage);
   ++steps_;
 
   for (Leak& leak : judge_->Judge({.loop_thread = boundary.thread,
@@ -350,8 +342,8 @@ void StepKeeper::EndSteps(int count, StepBasis basis, const Origin& boundary, En
     leak.device_peak = on != last.end() ? on->peak_live : ledger_.devices()[leak.device].peak;
     leaks.push_back(std::move(leak));
   }
-  docket_.Admit(std::move(leaks), found_);
-  found_.steps.push_back({steps_, std::move(last)});
+  if (!leaks.empty()) docket_.Admit(std::move(leaks), found_);
+  merger_.Add(steps_, last);
   usage_.clear();
   if (!is_last) coverage_.CoverPeaks(ledger_.devices());
   StartStep();

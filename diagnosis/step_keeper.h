@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "base/units.h"
 #include "diagnosis/batch_verdicts.h"
@@ -18,6 +19,7 @@
 #include "diagnosis/ledger.h"
 #include "diagnosis/loop_finder.h"
 #include "diagnosis/step_finder.h"
+#include "diagnosis/step_merger.h"
 
 namespace gpumem {
 
@@ -50,6 +52,8 @@ class StepKeeper {
   void OnExplicitStep(const Origin& origin);
   void OnPause(const Origin& origin);
   void OnProgramEnd();
+  // Adds the steps that have ended, and are being merged, to the findings.
+  void FlushSteps() { merger_.Flush(); }
 
   int64_t steps() const { return steps_; }
   std::optional<StepBasis> basis() const { return basis_; }
@@ -60,7 +64,7 @@ class StepKeeper {
   int64_t CountLines(LeakState state) const;
 
  private:
-  using Usage = std::vector<DeviceUsage>;
+  using Usage = absl::InlinedVector<DeviceUsage, 2>;  // Made in every step, however short.
   using Moment = BatchVerdicts::Moment;
 
   // What ends a step. Except for the first, the loop has been left.
@@ -89,6 +93,7 @@ class StepKeeper {
   const Books books_;
   const Gauge held_;
   Findings& found_;
+  StepMerger merger_{found_};
 
   StepBasis source_ = StepBasis::kRepetition;  // The best evidence so far.
   std::optional<StepBasis> basis_;             // Of the latest step.

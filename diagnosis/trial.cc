@@ -33,12 +33,13 @@ Trial::Trial(const Books& books, const Sighting& head, Tick start, Pardons& pard
   for (const Ledger::Device& device : books.ledger.devices()) peaks_.push_back(device.recent_peak);
 }
 
-std::vector<Leak> Trial::EndPass(const LeakJudge::Occasion& occasion, const Step* usage) {
+std::vector<Leak> Trial::EndPass(const LeakJudge::Occasion& occasion,
+                                 std::optional<std::span<const DeviceUsage>> usage) {
   CountPass();
   const std::span<const Ledger::Device> devices = books_.ledger.devices();
   peaks_.resize(devices.size());
-  if (usage != nullptr && passes_ <= kLongestTrial) {
-    steps_.push_back({passes_, usage->devices});
+  if (usage && passes_ <= kLongestTrial) {
+    steps_.push_back({passes_, {usage->begin(), usage->end()}});
     for (DeviceUsage& on : steps_.back().devices) on.peak_live = peaks_[on.device];
   }
 

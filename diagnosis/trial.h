@@ -45,9 +45,10 @@ class Trial {
   // `head` has recurred, and was last seen at `start`. `pardons` outlives the trial.
   Trial(const Books& books, const Sighting& head, Tick start, Pardons& pardons);
 
-  // The head is about to allocate. `usage` is null if the passes cannot become steps. Returns the
-  // leaks that have turned growing.
-  std::vector<Leak> EndPass(const LeakJudge::Occasion& occasion, const Step* usage);
+  // The head is about to allocate. There is no `usage` if the passes cannot become steps. Returns
+  // the leaks that have turned growing.
+  std::vector<Leak> EndPass(const LeakJudge::Occasion& occasion,
+                            std::optional<std::span<const DeviceUsage>> usage);
 
   // A request of the program's own, before the ledger hears of it. It may have failed.
   void OnRequest(const Sighting& sighting);

@@ -19,11 +19,13 @@ bool Rhythm::TurnsAtLaunch(Function function, Bytes live) {
     return false;
   // Set-up calls one function for many weights too, but keeps what each call returns.
   if ((live - last->live_before) * 2 >= last->allocated) return false;
+  if (!pacer_.EndsRun()) return false;
   ++turns_;
   return true;
 }
 
 void Rhythm::NoteLaunched(Function function, Bytes live_before, Bytes allocated) {
+  pacer_.NoteAllocated(allocated);
   std::erase_if(unbeaten_, [&](const Launch& launch) {
     return launch.function == function || launch.allocated <= allocated;
   });

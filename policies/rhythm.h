@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/step_pacer.h"
 #include "base/units.h"
 
 namespace gpumem {
@@ -18,6 +19,7 @@ class Rhythm {
 
   // Bracket the launch of a compiled function. The loop comes round when its weightiest function
   // recurs, with about as much memory live as last time. `allocated` is what the launch took.
+  // Short turns count only at the end of each of StepPacer's runs.
   [[nodiscard]] bool TurnsAtLaunch(Function function, Bytes live);
   void NoteLaunched(Function function, Bytes live_before, Bytes allocated);
 
@@ -33,6 +35,7 @@ class Rhythm {
 
   // The launches that no later one has outweighed, so the weightiest is first.
   std::vector<Launch> unbeaten_;
+  StepPacer pacer_;
   int64_t turns_ = 0;
   int64_t steps_ = 0;
   bool follows_steps_ = false;

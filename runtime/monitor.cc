@@ -18,6 +18,9 @@ using trace::Tag;
 // A program that makes this many allocations after it was told to stop has missed the safe point.
 constexpr int64_t kAllocationsUntilUrgent = 256;
 
+// Where this thread is while it launches a compiled function, which may allocate many buffers.
+constinit thread_local std::optional<Origin> launch_origin;
+
 uint64_t ThisThread() { return pthread_self(); }
 
 }  // namespace
@@ -129,7 +132,7 @@ void Monitor::OnBackwardBegin() {
   Observe(
       [&](Diagnosis& diagnosis) ABSL_NO_THREAD_SAFETY_ANALYSIS {
         Findings findings = diagnosis.OnBackward(origin);
-        if (!findings.steps.empty()) NoteIfStopIsDue();
+        NoteIfStopIsDue();
         return findings;
       },
       [&](Recorder& recorder) { recorder.Backward(origin); });
@@ -182,14 +185,20 @@ Monitor::Next Monitor::OnExplicitStep() {
 
 Monitor::Next Monitor::OnLaunchBegin() {
   if (stopped_) return Next::kStop;
-  callers_.Begin(ThisThread(), Locate());
-  Observe(
-      [](Diagnosis& diagnosis) {
-        diagnosis.OnLaunch();
-        return Findings();
-      },
-      [](Recorder& recorder) { recorder.Mark(Tag::kLaunch); });
+  launch_origin.reset();  // A callback may launch within a launch.
+  launch_origin = Locate();
+  callers_.Begin(ThisThread(), *launch_origin);
+  Locked([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (!watching_) return;
+    diagnosis_.OnLaunch();
+    if (recorder_) recorder_->Mark(Tag::kLaunch);
+  });
   return Next::kContinue;
+}
+
+void Monitor::OnLaunchEnd() {
+  launch_origin.reset();
+  callers_.End(ThisThread());
 }
 
 void Monitor::OnCompile() {
@@ -290,11 +299,11 @@ void Monitor::Apply(const BlockEvent& event) {
 void Monitor::ApplyAllocation(const Allocation& allocation) {
   if (!watching_) return;
   if (const std::unique_ptr<Findings> findings = diagnosis_.OnAllocate(allocation)) [[unlikely]] {
-    if (!findings->steps.empty()) NoteIfStopIsDue();
     Keep(std::move(*findings), [&](Recorder& recorder) { recorder.Allocate(allocation); });
   } else if (recorder_) {
     recorder_->Allocate(allocation);
   }
+  NoteIfStopIsDue();
 }
 
 void Monitor::ApplyFree(int device, Address address, absl::FunctionRef<SiteId()> locate) {
@@ -309,13 +318,15 @@ void Monitor::Keep(Findings findings, absl::FunctionRef<void(Recorder&)> record)
       recorder_->Modules();
     }
     record(*recorder_);
-    if (!findings.steps.empty()) recorder_->Steps(findings.steps.size());
+    size_t steps = 0;
+    for (const Step& step : findings.steps) steps += step.count;
+    if (steps > 0) recorder_->Steps(steps);
   }
   if (!findings.empty()) unpublished_.push_back(std::move(findings));
 }
 
 void Monitor::Publish(Findings& findings) {
-  if (!findings.steps.empty()) gauge_.OnStepEnded();
+  if (findings.ends_run) gauge_.OnStepEnded();
   std::vector<Inquiry> inquiries = std::move(findings.inquiries);
   publisher_.Publish(std::move(findings), [&](int device) { return AskUsable(device); });
   for (Inquiry& inquiry : inquiries) {
@@ -342,6 +353,7 @@ std::optional<Bytes> Monitor::AskUsable(int device) {
 }
 
 Origin Monitor::Locate() {
+  if (launch_origin) return *launch_origin;
   StackSource* stacks = stacks_.load(std::memory_order_acquire);
   if (stacks == nullptr) return {kUnknownSite, ThisThread()};
   const StackSource::Stack stack = stacks->Capture(sites_);
@@ -356,7 +368,7 @@ bool Monitor::StepsAreUsedUp(const Diagnosis& diagnosis) const {
 }
 
 void Monitor::NoteIfStopIsDue() {
-  if (diagnosis_.basis() < StepBasis::kOptimizer && StepsAreUsedUp(diagnosis_)) stop_is_due_ = true;
+  if (StepsAreUsedUp(diagnosis_) && diagnosis_.basis() < StepBasis::kOptimizer) stop_is_due_ = true;
 }
 
 void Monitor::StopSoon() {

@@ -40,7 +40,7 @@ class DeviceGauge {
   // so call it seldom and with no lock held. Once the driver has shut down, gives its last answer.
   virtual std::optional<Bytes> Usable(int device) = 0;
 
-  // The one thing that they are told in return. Called with no lock of the monitor's held.
+  // A step has ended, or a run of short ones; see StepPacer. No lock of the monitor's is held.
   virtual void OnStepEnded() = 0;
 };
 
@@ -127,7 +127,7 @@ class Monitor {
   void OnOptimizerMade();
   // Bracket the launch of a compiled function, for which helper threads may allocate.
   [[nodiscard]] Next OnLaunchBegin();
-  void OnLaunchEnd() { OnBackwardEnd(); }
+  void OnLaunchEnd();
   void OnCompile();
   // The calling thread waits for its user, as after a notebook's cell.
   void OnPause();

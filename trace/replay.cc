@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "allocator/arena.h"
+#include "base/step_pacer.h"
 #include "base/text.h"
 #include "trace/reader.h"
 
@@ -85,6 +86,7 @@ class Replayer {
     device.live += live;
     device.peak_live = std::max(device.peak_live, device.live);
     ++result_.allocations;
+    pacer_.NoteAllocated(event.size);
   }
 
   std::optional<Address> Place(Device& device, const Event& event) {
@@ -134,6 +136,7 @@ class Replayer {
 
   void EndSteps(int64_t count) {
     result_.steps += count;
+    if (!pacer_.EndsRun(count)) return;
     for (auto& [index, device] : devices_) {
       if (device.fits) device.arena.NoteStep();
     }
@@ -143,6 +146,7 @@ class Replayer {
   ReplayListener* const listener_;
   absl::Status status_;
   Replay result_;
+  StepPacer pacer_;
   std::map<int, Device> devices_;
   std::vector<Block> blocks_;  // By BlockId.
 };

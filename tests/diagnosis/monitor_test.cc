@@ -138,6 +138,17 @@ TEST_F(MonitorTest, ALeakIsPublishedThoughNoAnswerComes) {
   EXPECT_EQ(Said(), before);
 }
 
+TEST_F(MonitorTest, ALoopOfShortStepsIsStoppedAtItsLastOne) {
+  settings.max_steps = 3001;
+  monitor.SetStopper([](bool /*urgent*/) {});
+  Start();
+  for (int pass = 0; pass < 3010; ++pass) {
+    monitor.OnAllocate(0, Address(512), KiB(1));
+    monitor.OnFree(0, Address(512));
+  }
+  EXPECT_THAT(Said(), HasSubstr("stopping the job after step 3001;"));
+}
+
 TEST_F(MonitorTest, ALeakThatWaitsIsPublishedWhenTheJobIsStopped) {
   settings.max_steps = 5;
   monitor.SetHolderFinder(this);

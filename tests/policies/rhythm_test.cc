@@ -39,6 +39,14 @@ TEST_F(RhythmTest, StepsThatAgreeWithTheLaunchesAddNoTurn) {
   EXPECT_FALSE(rhythm_.TurnsAtStep());
 }
 
+TEST_F(RhythmTest, ALongLoopOfSmallLaunchesTurnsSeldomAndEvenly) {
+  live_ = MiB(1);
+  for (int pass = 0; pass <= StepPacer::kFirstRuns; ++pass) {
+    EXPECT_EQ(Launch(step_, MiB(1)), pass > 0);
+  }
+  for (int pass = 1; pass <= 1000; ++pass) EXPECT_EQ(Launch(step_, MiB(1)), pass % 128 == 0);
+}
+
 TEST_F(RhythmTest, StepsThatComeFirstAreFollowed) {
   Launch(step_, GiB(2));
   EXPECT_TRUE(rhythm_.TurnsAtStep());

@@ -1,0 +1,89 @@
+// Long loops whose steps are too short to be acted on one by one.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdint>
+
+#include "diagnosis/step_merger.h"
+#include "tests/diagnosis/program.h"
+
+namespace gpumem {
+namespace {
+
+using testing::Each;
+using testing::Field;
+
+class ShortSteps : public Program {
+ protected:
+  ShortSteps() : Program(/*has_optimizer=*/false) {}
+
+  void Run(int count, Bytes size = MiB(1), int allocations = 1) {
+    for (int step = 0; step < count; ++step) {
+      for (int block = 0; block < allocations; ++block) Temporary(10, size);
+      ExplicitStep(20);
+    }
+  }
+
+  // The steps that have been given out, which must have neither gap nor overlap.
+  int64_t Covered() const {
+    int64_t covered = 0;
+    for (const Step& step : steps) EXPECT_EQ(step.number, covered += step.count);
+    return covered;
+  }
+};
+
+TEST_F(ShortSteps, AreMergedOnceTheLoopIsLongAndAllAreCounted) {
+  Tensor x;
+  for (int pass = 0; pass < 20'000; ++pass) Assign(x, 10, KiB(1));
+  Exit();
+  EXPECT_EQ(Covered(), diagnosis.steps());
+  EXPECT_GE(diagnosis.steps(), 19'998);
+  EXPECT_EQ(steps[StepMerger::kLastSingleStep - 1].number, StepMerger::kLastSingleStep);
+  EXPECT_LT(steps.size(), StepMerger::kLastSingleStep + 20'000 / 100);
+}
+
+TEST_F(ShortSteps, KeepTheirHighestPeakForOneEventOnly) {
+  Run(3000);
+  Run(1, MiB(64));
+  Run(1000);
+  const auto is_high = [](const Step& step) { return step.devices[0].peak_live == MiB(64); };
+  ASSERT_EQ(std::ranges::count_if(steps, is_high), 1);
+  const Step& high = *std::ranges::find_if(steps, is_high);
+  EXPECT_GT(high.number, 3001);
+  EXPECT_LT(high.number - high.count, 3001);
+}
+
+TEST_F(ShortSteps, AreEachJudgedAndALeakComesWithItsOwnStep) {
+  Run(3000);
+  for (int step = 1; step <= 5; ++step) {
+    New(11);
+    Run(1);
+  }
+  EXPECT_EQ(Verdicts(), "3002 suspect 11; 3005 growing 11");
+  EXPECT_EQ(Covered(), 3005);
+  EXPECT_EQ(steps.back().count, 1);
+}
+
+TEST_F(ShortSteps, AreGivenOutBeforeAFailureAPauseOrAStop) {
+  Run(3000);
+  ASSERT_LT(Covered(), 3000);
+  Take(diagnosis.OnOutOfMemory({.size = GiB(1), .origin = {Site(10), thread}}));
+  EXPECT_EQ(Covered(), 3000);
+  Run(3);
+  Take(diagnosis.OnPause({Site(30), thread}));
+  EXPECT_EQ(Covered(), 3003);
+  Run(3);
+  Take(diagnosis.OnStop());
+  EXPECT_EQ(Covered(), 3006);
+}
+
+TEST_F(ShortSteps, DoNotIncludeStepsWithManyAllocationsOrManyBytes) {
+  Run(3000, StepPacer::kBytesInRun);
+  Run(20, MiB(1), StepPacer::kEventsInRun);
+  EXPECT_EQ(Covered(), 3020);
+  EXPECT_THAT(steps, Each(Field(&Step::count, 1)));
+}
+
+}  // namespace
+}  // namespace gpumem
