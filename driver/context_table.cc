@@ -2,10 +2,25 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 #include "driver/cuda_api.h"
+#include "driver/stream_cache.h"
 
 namespace gpumem {
+namespace {
+
+constinit thread_local StreamCache recent_streams;
+
+StreamCache::Key KeyOf(CUstream handle, uint64_t generation) {
+  CUcontext current = nullptr;
+  if (handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
+    Cuda().CtxGetCurrent(&current);
+  }
+  return {generation, reinterpret_cast<uintptr_t>(current), handle};
+}
+
+}  // namespace
 
 bool MayBeCapturing(CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -74,6 +89,7 @@ absl::StatusOr<std::shared_ptr<CudaContext>> ContextTable::OfStream(CUstream han
 }
 
 absl::StatusOr<CudaStream> ContextTable::Identify(CUstream handle) {
+  const StreamCache::Key key = KeyOf(handle, generation());
   CUcontext made_in = nullptr;
   CUresult result = Cuda().StreamGetCtx(handle, &made_in);
   if (result != CUDA_SUCCESS) return Check(result, "cuStreamGetCtx");
@@ -85,7 +101,17 @@ absl::StatusOr<CudaStream> ContextTable::Identify(CUstream handle) {
   // In the primary context, a green one's handle 0 would name another stream. The per-thread handle
   // stands for any stream that can be marked only with its whole context.
   const bool is_green = made_in != (*context)->handle();
-  return CudaStream{*context, {{(*context)->id(), id}, is_green ? CU_STREAM_PER_THREAD : handle}};
+  const StreamId stream{(*context)->id(), id};
+  // A green context takes its streams with it, which the generation does not show.
+  if (!is_green && !recent_streams.Find(key)) recent_streams.Add(key, stream);
+  return CudaStream{*context, {stream, is_green ? CU_STREAM_PER_THREAD : handle}};
+}
+
+std::optional<CudaStream> ContextTable::Recall(CUstream handle) const {
+  const std::optional<StreamId> id = recent_streams.Find(KeyOf(handle, generation()));
+  std::shared_ptr<CudaContext> context = id ? WithId(id->context) : nullptr;
+  if (context == nullptr) return std::nullopt;
+  return CudaStream{std::move(context), {*id, handle}};
 }
 
 absl::StatusOr<std::shared_ptr<CudaContext>> ContextTable::RetainPrimary(int device) {

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -34,6 +35,8 @@ class ContextTable {
   absl::StatusOr<std::shared_ptr<CudaContext>> OfStream(CUstream handle);
   // Default streams are those of the current context.
   absl::StatusOr<CudaStream> Identify(CUstream handle);
+  // The same without asking the driver about the stream, if this thread has identified it lately.
+  std::optional<CudaStream> Recall(CUstream handle) const;
 
   // Null if the device's primary context is not active. Never activates it.
   std::shared_ptr<CudaContext> ActivePrimary(int device);

@@ -1,6 +1,7 @@
 #include "runtime/driver_blocks.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "driver/cuda_api.h"
@@ -10,11 +11,9 @@
 namespace gpumem {
 namespace {
 
-// Null if the device has none.
-CUmemoryPool CurrentPool(int device) {
-  const DriverScope scope;
-  CUmemoryPool pool = nullptr;
-  return Cuda().DeviceGetMemPool(&pool, device) == CUDA_SUCCESS ? pool : nullptr;
+// A stream that is known to be valid and outside any capture, with no need to ask the driver.
+std::optional<CudaStream> FamiliarStream(Runtime& runtime, CUstream stream) {
+  return runtime.captures().any() ? std::nullopt : runtime.contexts().Recall(stream);
 }
 
 // The whole pages that the driver's own pool keeps of its freed blocks.
@@ -65,15 +64,17 @@ CUresult DriverBlocks::Allocate(CUdeviceptr* address, Bytes size, Forward forwar
 CUresult DriverBlocks::AllocateOnStream(CUdeviceptr* address, Bytes size, CUstream stream,
                                         CUmemoryPool pool, bool diagnosed, Forward forward) {
   if (address == nullptr || size == Bytes()) return forward();
-  if (MayBeCapturing(stream)) {  // The block belongs to the graph.
+  std::optional<CudaStream> familiar = FamiliarStream(runtime_, stream);
+  if (!familiar && MayBeCapturing(stream)) {  // The block belongs to the graph.
     const auto context = runtime_.contexts().OfStream(stream);
     if (!context.ok()) return ForwardUncounted(forward);
     return runtime_.steward().RetryWithRoom((*context)->device(), size, forward);
   }
-  const absl::StatusOr<CudaStream> found = runtime_.contexts().Identify(stream);
+  const absl::StatusOr<CudaStream> found =
+      familiar ? *std::move(familiar) : runtime_.contexts().Identify(stream);
   if (!found.ok()) return ForwardUncounted(forward);
   const int streams_device = found->context->device();
-  if (pool == nullptr) pool = CurrentPool(streams_device);
+  if (pool == nullptr) pool = runtime_.pools().CurrentPool(*found->context);
   const std::optional<PoolTable::Home> home = runtime_.pools().HomeOf(pool, streams_device);
   if (!home) return ForwardToOtherPool(address, size, streams_device, forward);
   Device* device = runtime_.device(home->device);
@@ -182,12 +183,16 @@ CUresult DriverBlocks::Free(Address address, Forward forward) {
 
 CUresult DriverBlocks::FreeOnStream(Address address, CUstream stream, Forward forward) {
   if (runtime_.OwnerOf(address) == nullptr) return ForwardFree(address, forward);
-  // A captured free accepts only the graph's own blocks.
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  const CUresult usable = Cuda().StreamIsCapturing(stream, &capture);
-  if (usable != CUDA_SUCCESS) return usable;
-  if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return CUDA_ERROR_INVALID_VALUE;
-  const absl::StatusOr<CudaStream> found = runtime_.contexts().Identify(stream);
+  std::optional<CudaStream> familiar = FamiliarStream(runtime_, stream);
+  if (!familiar) {
+    // A captured free accepts only the graph's own blocks.
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUresult usable = Cuda().StreamIsCapturing(stream, &capture);
+    if (usable != CUDA_SUCCESS) return usable;
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return CUDA_ERROR_INVALID_VALUE;
+  }
+  const absl::StatusOr<CudaStream> found =
+      familiar ? *std::move(familiar) : runtime_.contexts().Identify(stream);
   if (!found.ok()) return ToCudaResult(found.status());
 
   const std::optional<Block> block = Remove(address);

@@ -56,6 +56,20 @@ std::optional<PoolTable::Home> PoolTable::HomeOf(CUmemoryPool pool, std::optiona
   return homes_[pool] = Home{*device, /*is_default=*/true};
 }
 
+CUmemoryPool PoolTable::CurrentPool(const CudaContext& context) {
+  {
+    const MutexLock lock(mutex_);
+    const auto [asker, pool] = current_[context.device()];
+    if (asker == context.id() && !any_created_) return pool;
+  }
+  const DriverScope scope;
+  CUmemoryPool pool = nullptr;
+  if (Cuda().DeviceGetMemPool(&pool, context.device()) != CUDA_SUCCESS) return nullptr;
+  const MutexLock lock(mutex_);
+  current_[context.device()] = {context.id(), pool};
+  return pool;
+}
+
 void PoolTable::NoteCreated(CUmemoryPool pool, const CUmemPoolProps& properties) {
   std::optional<Home> home;
   if (properties.allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
@@ -64,6 +78,7 @@ void PoolTable::NoteCreated(CUmemoryPool pool, const CUmemPoolProps& properties)
   }
   const MutexLock lock(mutex_);
   homes_[pool] = home;
+  any_created_ = true;
 }
 
 void PoolTable::Forget(CUmemoryPool pool) {

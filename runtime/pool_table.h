@@ -5,11 +5,14 @@
 #include <cuda.h>
 
 #include <array>
+#include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "base/mutex.h"
 #include "base/units.h"
+#include "driver/cuda_context.h"
 #include "driver/cuda_device.h"
 #include "runtime/pool_account.h"
 
@@ -27,6 +30,10 @@ class PoolTable {
   // the device that allocates from it, if any does.
   std::optional<Home> HomeOf(CUmemoryPool pool, std::optional<int> likely = std::nullopt);
 
+  // The current pool of the context's device; null if it has none. The driver is asked only once,
+  // unless the program has created a pool, which it may make current at any time.
+  CUmemoryPool CurrentPool(const CudaContext& context);
+
   void NoteCreated(CUmemoryPool pool, const CUmemPoolProps& properties);
   // For a handle that may come to name another pool.
   void Forget(CUmemoryPool pool);
@@ -39,6 +46,9 @@ class PoolTable {
  private:
   Mutex mutex_;
   absl::flat_hash_map<CUmemoryPool, std::optional<Home>> homes_ ABSL_GUARDED_BY(mutex_);
+  bool any_created_ ABSL_GUARDED_BY(mutex_) = false;
+  // By device, with the id of the context that asked, since a reset may replace the pool.
+  absl::flat_hash_map<int, std::pair<uint64_t, CUmemoryPool>> current_ ABSL_GUARDED_BY(mutex_);
   std::array<PoolAccount, kMaxDevices> accounts_;
 };
 

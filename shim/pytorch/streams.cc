@@ -1,19 +1,10 @@
 #include "shim/pytorch/streams.h"
 
-#include <algorithm>
-#include <array>
-
 #include "driver/cuda_api.h"
+#include "driver/stream_cache.h"
 
 namespace gpumem::pytorch {
 namespace {
-
-struct CachedStream {
-  uint64_t generation = 0;
-  int device = 0;
-  CUstream handle = nullptr;
-  StreamId id;
-};
 
 std::optional<StreamId> AskDriver(ContextTable& contexts, int device, CUstream handle) {
   auto context = contexts.Current();
@@ -32,18 +23,11 @@ std::optional<StreamId> AskDriver(ContextTable& contexts, int device, CUstream h
 }  // namespace
 
 std::optional<StreamId> IdentifyStream(ContextTable& contexts, int device, CUstream handle) {
-  static constinit thread_local std::array<CachedStream, 16> cache{};
-  const uint64_t generation = contexts.generation();
-  for (const CachedStream& entry : cache) {
-    if (entry.handle == handle && entry.device == device && entry.generation == generation) {
-      return entry.id;
-    }
-  }
+  static constinit thread_local StreamCache cache;
+  const StreamCache::Key key{contexts.generation(), static_cast<uintptr_t>(device), handle};
+  if (const std::optional<StreamId> known = cache.Find(key)) return known;
   const std::optional<StreamId> id = AskDriver(contexts, device, handle);
-  if (id) {
-    std::ranges::rotate(cache, cache.end() - 1);
-    cache.front() = {generation, device, handle, *id};
-  }
+  if (id) cache.Add(key, *id);
   return id;
 }
 
