@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unwind.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <optional>
@@ -10,8 +11,10 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
 #include "base/loader_walk.h"
+#include "base/mutex.h"
 #include "shim/native/own_code.h"
 #include "shim/native/symbols.h"
 
@@ -20,6 +23,7 @@ namespace {
 
 constexpr size_t kMaxFrames = 96;
 constexpr size_t kMaxCachedCalls = size_t{1} << 17;
+constexpr size_t kMaxNamedStacks = 4096;
 
 struct Call {
   uintptr_t return_address;
@@ -109,21 +113,36 @@ class NativeStacks final : public StackSource {
     const int callers_errno = errno;
     const LoaderWalk no_fork;
     const std::vector<Call> calls = Unwind(top);
-    std::vector<Frame> frames;
-    for (const Call& call : calls) {
-      for (Frame& frame : symbols_.FramesAt(call.return_address))
-        frames.push_back(std::move(frame));
-    }
-    DisownForeignFrames(frames);
-    const SiteId site = sites.Intern(frames);
+    const SiteId site = SiteOf(calls, sites);
     known->Add(top, calls, site);
     errno = callers_errno;
     return {site};
   }
 
  private:
+  // Naming a stack's frames costs more than unwinding it, so threads share the result.
+  SiteId SiteOf(std::span<const Call> calls, SiteTable& sites) {
+    std::vector<uintptr_t> addresses(calls.size());
+    std::ranges::transform(calls, addresses.begin(), &Call::return_address);
+    {
+      const MutexLock lock(mutex_);
+      if (const auto named = named_.find(addresses); named != named_.end()) return named->second;
+    }
+    std::vector<Frame> frames;
+    for (const uintptr_t address : addresses) {
+      for (Frame& frame : symbols_.FramesAt(address)) frames.push_back(std::move(frame));
+    }
+    DisownForeignFrames(frames);
+    const SiteId site = sites.Intern(frames);
+    const MutexLock lock(mutex_);
+    if (named_.size() >= kMaxNamedStacks) named_.clear();
+    return named_[std::move(addresses)] = site;
+  }
+
   const pthread_key_t key_;
   Symbols symbols_;
+  Mutex mutex_;
+  absl::flat_hash_map<std::vector<uintptr_t>, SiteId> named_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

@@ -36,6 +36,14 @@ uint64_t Mix(uint64_t a, uint64_t b) {
   return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64U);
 }
 
+// Generated code can have a line table of many kilobytes, which is too long to compare in every
+// allocation. Of a long one, only the length and both ends are compared.
+bool LooksSame(std::string_view a, std::string_view b) {
+  constexpr size_t kEnd = 256;
+  if (a.size() != b.size() || a.size() <= 2 * kEnd) return a == b;
+  return a.starts_with(b.substr(0, kEnd)) && a.ends_with(b.substr(b.size() - kEnd));
+}
+
 // Nothing for a frame that Python itself would not show.
 [[gnu::always_inline]] inline std::optional<int> Instruction(const Layout& layout,
                                                              const void* frame, const void* code) {
@@ -106,7 +114,7 @@ absl::StatusOr<FrameReader> FrameReader::ForThisProcess() {
 
 // This runs in every allocation, for every frame.
 template <bool kProven>
-bool FrameReader::WalkFrom(const void* frame, std::vector<RawFrame>& frames) {
+[[gnu::flatten]] bool FrameReader::WalkFrom(const void* frame, std::vector<RawFrame>& frames) {
   const Layout& layout = *layout_;
   uint64_t digest = 0;
   // Frames that are left out count too, so that the walk ends whatever the memory holds.
@@ -120,9 +128,9 @@ bool FrameReader::WalkFrom(const void* frame, std::vector<RawFrame>& frames) {
         const auto word = [code](int offset) { return Field<uint64_t>(code, offset); };
         const uint64_t place = uint64_t{Field<uint32_t>(code, layout.code.first_line)} << 32U |
                                static_cast<uint32_t>(*instruction);
-        digest = Mix(digest ^ place, reinterpret_cast<uintptr_t>(code));
-        digest = Mix(digest ^ word(layout.code.file), word(layout.code.line_table)) +
-                 word(layout.code.name);
+        const uint64_t parts =
+            Mix(word(layout.code.file), word(layout.code.line_table)) + word(layout.code.name);
+        digest = Mix(digest ^ place, reinterpret_cast<uintptr_t>(code)) + parts;
         frames.push_back({code, *instruction, frame});
         ++kept;
       }
@@ -163,6 +171,14 @@ CodeView FrameReader::View(const void* code) const {
           .name = NameOf(code),
           .line_table = {At(table, kBytesData), Field<size_t>(table, kObjectLength)},
           .first_line = Field<int>(code, layout_->code.first_line)};
+}
+
+[[gnu::flatten]] bool FrameReader::HasParts(const void* code, std::string_view file,
+                                            std::string_view name,
+                                            std::string_view line_table) const {
+  const CodeView view = View(code);
+  return view.file.bytes == file && view.name.bytes == name &&
+         LooksSame(view.line_table, line_table);
 }
 
 bool FrameReader::IsHandlingException() const {

@@ -51,6 +51,10 @@ class FrameReader {
   // `code` is from the latest Walk.
   CodeView View(const void* code) const;
 
+  // Whether `code`, from the latest Walk, has these parts. Quicker than comparing its View.
+  bool HasParts(const void* code, std::string_view file, std::string_view name,
+                std::string_view line_table) const;
+
   // Whether the calling thread is in an `except` block, or in something that one has called.
   bool IsHandlingException() const;
 

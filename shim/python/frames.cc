@@ -48,11 +48,12 @@ class PythonStacks final : public StackSource {
     auto* seat = static_cast<Seat*>(pthread_getspecific(key_));
     if (seat == nullptr) seat = TakeSeat();
     seat->reading = true;
-    const std::optional<Stack> stack =
-        stopped_ ? Stack() : seat->stacks.Capture(sites, the_framework, seat->on_main_thread);
+    Stack stack;
+    const bool read =
+        stopped_ || seat->stacks.Capture(sites, the_framework, seat->on_main_thread, stack);
     seat->reading.store(false, std::memory_order_release);
-    if (!stack) Stop("this Python's frames are not laid out like a standard build's");
-    return stack.value_or(Stack());
+    if (!read) Stop("this Python's frames are not laid out like a standard build's");
+    return stack;
   }
 
   // Once this returns, no thread reads its frames. `reason` is null for a normal exit.

@@ -48,8 +48,10 @@ Reference Evaluate(const Script& script) {
       !define("__name__", Reference(Python().build("s", "_gpumem")))) {
     return nullptr;
   }
-  for (const auto& [name, function] : script.bindings) {
-    if (!define(name, Reference(Python().from_address(function)))) return nullptr;
+  for (const auto& [name, function, method] : script.bindings) {
+    const Reference value(method != nullptr ? Python().new_function(method, nullptr, nullptr)
+                                            : Python().from_address(function));
+    if (!define(name, value)) return nullptr;
   }
   const std::string file = absl::StrCat("<gpumem ", script.name, ">");
   const Reference code(Python().compile(script.source, file.c_str(), kFileInput));

@@ -11,13 +11,18 @@ namespace gpumem::python {
 
 struct Binding {
   const char* name;
-  void* function;
+  void* function = nullptr;
+  const MethodDefinition* method = nullptr;  // In place of `function`.
 };
 
 template <typename Result, typename... Arguments>
 Binding Bind(const char* name, Result (*function)(Arguments...)) {
   return {name, reinterpret_cast<void*>(function)};
 }
+
+// For a function that is called often: its name is a built-in function, which needs no ctypes.
+// `method` lasts for ever.
+inline Binding Bind(const MethodDefinition& method) { return {method.name, nullptr, &method}; }
 
 // Runs `source` in a fresh, private namespace, in which each binding's name is an int: the
 // function's address, for ctypes. It runs at once if this thread holds the GIL, and otherwise at

@@ -22,9 +22,9 @@ Frame Resolve(const FrameReader& reader, const RawFrame& raw) {
           own_code};
 }
 
-std::optional<StackSource::Stack> ThreadStacks::Capture(SiteTable& sites, Framework* framework,
-                                                        bool on_main_thread) {
-  if (!reader_.Walk(frames_)) return std::nullopt;
+bool ThreadStacks::Capture(SiteTable& sites, Framework* framework, bool on_main_thread,
+                           StackSource::Stack& stack) {
+  if (!reader_.Walk(frames_)) return false;
   // Only the engine's own threads run nodes that allocate on a device.
   const char* node = framework && !on_main_thread ? framework->AutogradNode() : nullptr;
 
@@ -36,9 +36,10 @@ std::optional<StackSource::Stack> ThreadStacks::Capture(SiteTable& sites, Framew
   }
   const Known& known = found->second;
 
+  stack.site = known.site;
   // A thread that native code started enters Python at a callback, such as a backward hook.
-  StackSource::Stack stack = {known.site, !on_main_thread && !known.in_python_thread};
-  if (framework == nullptr) return stack;
+  stack.on_helper_thread = !on_main_thread && !known.in_python_thread;
+  if (framework == nullptr) return true;
   stack.grad_enabled = framework->IsGradEnabled();
   if (known.module_frame) {
     const void* module = reader_.FirstLocal(frames_[*known.module_frame]);
@@ -47,23 +48,19 @@ std::optional<StackSource::Stack> ThreadStacks::Capture(SiteTable& sites, Framew
       ForgetIfFull();
     }
   }
-  return stack;
-}
-
-bool ThreadStacks::Code::Matches(const CodeView& code) const {
-  return file == code.file.bytes && name == code.name.bytes && line_table == code.line_table;
+  return true;
 }
 
 bool ThreadStacks::IsCurrent(const Known& known) const {
   return std::ranges::all_of(known.copies, [&](const auto& copy) {
-    return copy.second->Matches(reader_.View(frames_[copy.first].code));
+    return copy.second->Matches(reader_, frames_[copy.first].code);
   });
 }
 
 std::shared_ptr<const ThreadStacks::Code> ThreadStacks::Copy(const void* code) {
   const CodeView view = reader_.View(code);
   std::shared_ptr<const Code>& latest = latest_copies_[code];
-  if (!latest || !latest->Matches(view)) {
+  if (!latest || !latest->Matches(reader_, code)) {
     latest = std::make_shared<Code>(Code{std::string(view.file.bytes), std::string(view.name.bytes),
                                          std::string(view.line_table)});
   }
@@ -76,7 +73,11 @@ ThreadStacks::Known ThreadStacks::Learn(SiteTable& sites, Framework* framework, 
   for (size_t i = 0; i < frames_.size(); ++i) {
     Frame frame = Resolve(reader_, frames_[i]);
     if (!known.module_frame && framework && framework->IsModuleCall(frame)) known.module_frame = i;
-    if (frame.own_code || frame.file.starts_with('<')) {
+    const auto is_same = [&](const auto& copy) {
+      return frames_[copy.first].code == frames_[i].code;
+    };
+    if ((frame.own_code || frame.file.starts_with('<')) &&
+        std::ranges::none_of(known.copies, is_same)) {
       known.copies.emplace_back(i, Copy(frames_[i].code));
     }
     known.in_python_thread = frame.function == "_bootstrap";

@@ -24,9 +24,9 @@ class ThreadStacks {
  public:
   explicit ThreadStacks(const FrameReader& reader) : reader_(reader) {}
 
-  // Nothing if the frames cannot be read. `framework` may be null.
-  std::optional<StackSource::Stack> Capture(SiteTable& sites, Framework* framework,
-                                            bool on_main_thread);
+  // Fills in `stack`, or returns false if the frames cannot be read. `framework` may be null.
+  bool Capture(SiteTable& sites, Framework* framework, bool on_main_thread,
+               StackSource::Stack& stack);
 
  private:
   // A copy of a code object's parts. A loop that compiles code gets the same addresses again and
@@ -36,7 +36,9 @@ class ThreadStacks {
     std::string name;
     std::string line_table;
 
-    bool Matches(const CodeView& code) const;
+    bool Matches(const FrameReader& reader, const void* code) const {
+      return reader.HasParts(code, file, name, line_table);
+    }
   };
 
   struct Known {

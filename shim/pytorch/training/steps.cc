@@ -1,6 +1,7 @@
 #include "shim/pytorch/training/steps.h"
 
 #include <array>
+#include <cstdint>
 
 #include "runtime/runtime.h"
 #include "shim/python/interpreter.h"
@@ -13,23 +14,35 @@ extern const char kStepsScript[];  // NOLINT(modernize-avoid-c-arrays)
 namespace gpumem::pytorch {
 namespace {
 
+using python::Object;
+using python::Python;
+
 // The hooks outlive a fork, and the runtime does not, so each of these looks for it anew.
 
 void OptimizerMade() {
   if (Runtime* runtime = Runtime::IfStarted()) runtime->monitor().OnOptimizerMade();
 }
 
-void OptimizerBegin(OptimizerId optimizer) {
-  Runtime* runtime = Runtime::IfStarted();
-  if (runtime && runtime->monitor().OnOptimizerBegin(optimizer) == Monitor::Next::kStop) {
-    python::EndProcess();
-  }
+// Python passes both functions below nothing but integers.
+uintptr_t Argument(Object* arguments, int index) {
+  return reinterpret_cast<uintptr_t>(Python().to_address(Python().tuple_item(arguments, index)));
 }
 
-void OptimizerEnd(OptimizerId optimizer, bool new_state) {
-  if (Runtime* runtime = Runtime::IfStarted()) {
-    runtime->monitor().OnOptimizerEnd(optimizer, new_state);
+Object* OptimizerBegin(Object* /*self*/, Object* arguments, Object* /*keywords*/) {
+  Runtime* runtime = Runtime::IfStarted();
+  if (runtime &&
+      runtime->monitor().OnOptimizerBegin(Argument(arguments, 0)) == Monitor::Next::kStop) {
+    python::EndProcess();
   }
+  return python::Retain(Python().none).release();
+}
+
+Object* OptimizerEnd(Object* /*self*/, Object* arguments, Object* /*keywords*/) {
+  if (Runtime* runtime = Runtime::IfStarted()) {
+    runtime->monitor().OnOptimizerEnd(Argument(arguments, 0),
+                                      /*new_state=*/Argument(arguments, 1) != 0);
+  }
+  return python::Retain(Python().none).release();
 }
 
 void BackwardBegin() {
@@ -40,7 +53,7 @@ void BackwardEnd() {
   if (Runtime* runtime = Runtime::IfStarted()) runtime->monitor().OnBackwardEnd();
 }
 
-python::Object* WatchAsBackward(python::Object* function) {
+Object* WatchAsBackward(Object* function) {
   static constexpr python::Brackets kBrackets = {BackwardBegin, BackwardEnd};
   return python::Bracket(function, kBrackets);
 }
@@ -48,10 +61,11 @@ python::Object* WatchAsBackward(python::Object* function) {
 }  // namespace
 
 void WatchSteps() {
+  static constexpr python::MethodDefinition kBegin = {"OPTIMIZER_BEGIN", OptimizerBegin};
+  static constexpr python::MethodDefinition kEnd = {"OPTIMIZER_END", OptimizerEnd};
   DescribeAutograd();
-  const std::array bindings = {python::Bind("OPTIMIZER_MADE", OptimizerMade),
-                               python::Bind("OPTIMIZER_BEGIN", OptimizerBegin),
-                               python::Bind("OPTIMIZER_END", OptimizerEnd),
+  const std::array bindings = {python::Bind("OPTIMIZER_MADE", OptimizerMade), python::Bind(kBegin),
+                               python::Bind(kEnd),
                                python::Bind("WATCH_AS_BACKWARD", WatchAsBackward)};
   python::RunScript("steps", kStepsScript, bindings);
 }

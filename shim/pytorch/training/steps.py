@@ -1,6 +1,5 @@
 """Tells the library about PyTorch's optimizer calls and backward passes."""
 
-import contextlib
 import ctypes
 import sys
 import weakref
@@ -10,14 +9,12 @@ from typing import Any, Protocol
 
 # Bound by steps.cc.
 OPTIMIZER_MADE: int = globals()["OPTIMIZER_MADE"]
-OPTIMIZER_BEGIN: int = globals()["OPTIMIZER_BEGIN"]
-OPTIMIZER_END: int = globals()["OPTIMIZER_END"]
 WATCH_AS_BACKWARD: int = globals()["WATCH_AS_BACKWARD"]
+optimizer_begin: Callable[[int], None] = globals()["OPTIMIZER_BEGIN"]
+optimizer_end: Callable[[int, bool], None] = globals()["OPTIMIZER_END"]
 
 # PYFUNCTYPE keeps the GIL, so the hooks give other threads no turn that they did not have before.
 optimizer_made = ctypes.PYFUNCTYPE(None)(OPTIMIZER_MADE)
-optimizer_begin = ctypes.PYFUNCTYPE(None, ctypes.c_uint64)(OPTIMIZER_BEGIN)
-optimizer_end = ctypes.PYFUNCTYPE(None, ctypes.c_uint64, ctypes.c_bool)(OPTIMIZER_END)
 watch_as_backward = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(WATCH_AS_BACKWARD)
 
 
@@ -26,27 +23,42 @@ class Optimizer(Protocol):
     state: Sized
 
 
-# The most gradients, and the most parameters with state, that each optimizer has had.
-most_seen: weakref.WeakKeyDictionary[Optimizer, tuple[int, int]] = weakref.WeakKeyDictionary()
+class Seen:
+    """The most gradients, and the most parameters with state, that an optimizer has had."""
+
+    gradients = 0
+    states = 0
+
+
+# The functions from here to after_step run in every step, which may be a fraction of a millisecond.
+most_seen: weakref.WeakKeyDictionary[Optimizer, Seen] = weakref.WeakKeyDictionary()
 
 
 def identify(optimizer: Optimizer) -> int:
     """By the first parameter, since some loops make a new optimizer for each epoch or step."""
-    with contextlib.suppress(Exception):
+    try:
         return id(optimizer.param_groups[0]["params"][0])
-    return id(optimizer)
+    except Exception:
+        return id(optimizer)
 
 
 def has_new_state(optimizer: Optimizer) -> bool:
     """Whether some parameter has its first gradient or its first state."""
-    with contextlib.suppress(Exception):
-        groups = optimizer.param_groups
-        gradients = sum(p.grad is not None for group in groups for p in group["params"])
-        most_gradients, most_states = before = most_seen.get(optimizer, (0, 0))
-        after = max(gradients, most_gradients), max(len(optimizer.state), most_states)
-        most_seen[optimizer] = after
-        return after != before
-    return True  # An optimizer too unusual to read gets the benefit of the doubt.
+    try:
+        seen = most_seen.get(optimizer) or most_seen.setdefault(optimizer, Seen())
+        parameters = gradients = 0
+        for group in optimizer.param_groups:
+            parameters += len(group["params"])
+        if seen.gradients < parameters:
+            groups = optimizer.param_groups
+            gradients = sum(p.grad is not None for group in groups for p in group["params"])
+        states = len(optimizer.state)
+    except Exception:
+        return True  # An optimizer too unusual to read gets the benefit of the doubt.
+    if gradients <= seen.gradients and states <= seen.states:
+        return False
+    seen.gradients, seen.states = max(gradients, seen.gradients), max(states, seen.states)
+    return True
 
 
 def before_step(optimizer: Optimizer) -> None:
