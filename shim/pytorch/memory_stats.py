@@ -6,9 +6,10 @@ releases, while their keys stay.
 
 import ctypes
 import functools
+import struct
 import sys
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Iterator
+from itertools import product
 from typing import Any
 
 # These mirror Figures in statistics.h.
@@ -21,12 +22,10 @@ _STATS = (
     "active_bytes",
     "reserved_bytes",
 )
-_ARENA_STATS = ("segment", "inactive_split_bytes")
-_COUNTS = ("num_ooms", "num_alloc_retries")
-_METRICS = ("current", "peak", "allocated", "freed")
-_Figures = ctypes.c_int64 * (
-    (len(_POOLS) * len(_STATS) + len(_ARENA_STATS)) * len(_METRICS) + len(_COUNTS)
-)
+_POOL_STATS = tuple(product(_POOLS, _STATS))
+_STAT = struct.Struct("4q")
+# After the pools come two statistics of the arena's, and two counts in the room of a third.
+_Figures = ctypes.c_int64 * (4 * (len(_POOL_STATS) + 3))
 
 # PyTorch tells gpumem only when a pool's block comes and goes, and its rounded size. So for such
 # blocks each of these has been counted as the statistic beside it.
@@ -37,38 +36,45 @@ _COUNTED_AS = {
 }
 
 _read_figures = ctypes.PYFUNCTYPE(
-    ctypes.c_bool, ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.POINTER(_Figures)
+    ctypes.c_bool, ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
 )(globals()["read_figures"])
 
 
-def _merge(stats: dict[str, Any], figures: list[int]) -> None:
-    numbers = iter(figures)
+def _corrections(stats: dict[str, Any]) -> list[tuple[str, str, str, int]]:
+    """What to add to which figure, for the blocks that PyTorch's own allocator has served."""
+    return [
+        (name, pool, metric, stats[name][pool][metric] - stats[counted_as][pool][metric])
+        for pool in _POOLS
+        for name, counted_as in _COUNTED_AS.items()
+        for metric in ("current", "allocated", "freed")
+    ]
 
-    def next_stat() -> dict[str, int]:
-        return dict(zip(_METRICS, islice(numbers, len(_METRICS)), strict=True))
 
-    for pool in _POOLS:
-        ours = {name: next_stat() for name in _STATS}
-        for name, counted_as in _COUNTED_AS.items():
-            stat = ours[name]
-            for metric in ("current", "allocated", "freed"):
-                stat[metric] += stats[name][pool][metric] - stats[counted_as][pool][metric]
-            stat["peak"] = max(stat["peak"], stat["current"])
-        for name, stat in ours.items():
-            stats[name][pool] = stat
+def _merge(stats: dict[str, Any], figures: Iterator[tuple[int, ...]]) -> None:
+    """Programs ask in every step, so this is written for speed."""
+    corrections = _corrections(stats) if any(stats["active"]["all"].values()) else ()
+    for pool, name in _POOL_STATS:
+        now, peak, rises, falls = next(figures)
+        stats[name][pool] = {"current": now, "peak": peak, "allocated": rises, "freed": falls}
+    for name, pool, metric, change in corrections:
+        stat = stats[name][pool]
+        stat[metric] += change
+        stat["peak"] = max(stat["peak"], stat["current"])
 
-    arena = {name: next_stat() for name in _ARENA_STATS}
-    for name, stat in arena.items():
-        for pool in ("all", "large_pool"):
-            for metric, value in stat.items():
-                stats[name][pool][metric] += value
-    counts = dict(zip(_COUNTS, numbers, strict=True))
-    for name, count in counts.items():
-        stats[name] += count
+    pages, stranded, (failures, retries, _, _) = figures
+    for name, (now, peak, rises, falls) in (("segment", pages), ("inactive_split_bytes", stranded)):
+        for stat in (stats[name]["all"], stats[name]["large_pool"]):
+            stat["current"] += now
+            stat["peak"] += peak
+            stat["allocated"] += rises
+            stat["freed"] += falls
+    stats["num_ooms"] += failures
+    stats["num_alloc_retries"] += retries
     # PyTorch has counted each empty_cache() already.
-    stats["num_sync_all_streams"] += counts["num_alloc_retries"]
-    stats["num_device_alloc"] += arena["segment"]["allocated"]
-    stats["num_device_free"] += arena["segment"]["freed"]
+    stats["num_sync_all_streams"] += retries
+    _, _, created, released = pages
+    stats["num_device_alloc"] += created
+    stats["num_device_free"] += released
 
 
 def _with_arena(native: Callable[[int], Any]) -> Callable[[int], Any]:
@@ -80,7 +86,7 @@ def _with_arena(native: Callable[[int], Any]) -> Callable[[int], Any]:
         if _read_figures(
             device, reserved["all"]["current"], reserved["small_pool"]["current"], figures
         ):
-            _merge(stats, figures[:])
+            _merge(stats, _STAT.iter_unpack(figures))
         return stats
 
     return memory_stats

@@ -10,9 +10,11 @@ import heapq
 import struct
 import sys
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple
 
 _Record = dict[str, Any]
+_Row = tuple[int, ...]
 
 # These mirror snapshots.cc, and Action in history.h.
 _RANGE, _LIVE_BLOCK = -1, -2
@@ -53,7 +55,7 @@ _annotate = _bound("record_annotation", ctypes.c_bool, ctypes.c_void_p, ctypes.c
 
 
 class _Listing(NamedTuple):
-    rows: list[tuple[int, ...]]
+    rows: list[_Row]
     frames: dict[int, list[_Record]]
     labels: dict[int, str]
     max_entries: int
@@ -74,37 +76,53 @@ def _read(pointer: Any) -> _Listing:  # noqa: ANN401
         _close(pointer)
 
 
-def _block(address: int, size: int, requested: int, state: str, frames: list[_Record]) -> _Record:
+def _hole(start: int, end: int) -> _Record:
     return {
-        "address": address,
-        "size": size,
-        "requested_size": requested,
-        "state": state,
-        "frames": frames,
+        "address": start,
+        "size": end - start,
+        "requested_size": 0,
+        "state": "inactive",
+        "frames": [],
     }
 
 
-def _segment(device: int, start: int, size: int, active: list[_Record]) -> _Record:
+def _segment(device: int, mapped: _Row, rows: list[_Row], listing: _Listing) -> _Record:
+    """`rows` are the blocks in the range `mapped`, by address."""
+    start, end = mapped[1], mapped[1] + mapped[2]
     blocks = []
     covered = start
-    for block in sorted(active, key=lambda block: block["address"]):
-        if block["address"] > covered:
-            blocks.append(_block(covered, block["address"] - covered, 0, "inactive", []))
-        blocks.append(block)
-        covered = block["address"] + block["size"]
-    if covered < start + size:
-        blocks.append(_block(covered, start + size - covered, 0, "inactive", []))
-    live = [block for block in active if block["state"] == "active_allocated"]
-    is_small = bool(live) and all(block["size"] <= _LARGEST_SMALL_BLOCK for block in live)
+    active = allocated = requested = largest = 0
+    for row in rows:
+        kind, address, size, frames = row[:4]
+        if address > covered:
+            blocks.append(_hole(covered, address))
+        footprint = size + -size % _ALIGNMENT
+        covered = address + footprint
+        active += footprint
+        if kind == _LIVE_BLOCK:
+            allocated += footprint
+            requested += size
+            largest = max(largest, footprint)
+        blocks.append(
+            {
+                "address": address,
+                "size": footprint,
+                "requested_size": size,
+                "state": "active_allocated" if kind == _LIVE_BLOCK else "active_pending_free",
+                "frames": listing.frames.get(frames, []),
+            }
+        )
+    if covered < end:
+        blocks.append(_hole(covered, end))
     return {
         "device": device,
         "address": start,
-        "total_size": size,
-        "allocated_size": sum(block["size"] for block in live),
-        "active_size": sum(block["size"] for block in active),
-        "requested_size": sum(block["requested_size"] for block in live),
+        "total_size": end - start,
+        "allocated_size": allocated,
+        "active_size": active,
+        "requested_size": requested,
         "stream": 0,
-        "segment_type": "small" if is_small else "large",
+        "segment_type": "small" if 0 < largest <= _LARGEST_SMALL_BLOCK else "large",
         "segment_pool_id": (0, 0),
         "is_expandable": True,
         "frames": [],
@@ -113,17 +131,16 @@ def _segment(device: int, start: int, size: int, active: list[_Record]) -> _Reco
 
 
 def _segments(device: int, listing: _Listing) -> list[_Record]:
-    ranges: list[tuple[int, int, list[_Record]]] = []
-    for kind, address, size, frames, *_ in listing.rows:
-        if kind == _RANGE:
-            ranges.append((address, size, []))
-        elif kind < 0:
-            state = "active_allocated" if kind == _LIVE_BLOCK else "active_pending_free"
-            footprint = size + -size % _ALIGNMENT
-            ranges[-1][2].append(
-                _block(address, footprint, size, state, listing.frames.get(frames, []))
-            )
-    return [_segment(device, *mapped) for mapped in ranges]
+    ranges: list[tuple[_Row, list[_Row]]] = []
+    for row in listing.rows:
+        if row[0] == _RANGE:
+            ranges.append((row, []))
+        elif row[0] < 0:
+            ranges[-1][1].append(row)
+    return [
+        _segment(device, mapped, sorted(rows, key=itemgetter(1)), listing)
+        for mapped, rows in ranges
+    ]
 
 
 def _trace(listing: _Listing) -> list[_Record]:
