@@ -17,3 +17,7 @@ target_link_libraries(allocator_worker PRIVATE gpumem_trace_reader cuda_headers
   "${GPUMEM_TORCH_DIR}/lib/libc10_cuda.so" "${GPUMEM_TORCH_DIR}/lib/libc10.so")
 # The simulator supplies CUDA at run time.
 target_link_options(allocator_worker PRIVATE LINKER:--allow-shlib-undefined)
+
+add_executable(driver_worker driver_worker.cc)
+target_link_libraries(driver_worker PRIVATE cuda_headers gpusim_cuda Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(driver_worker PROPERTIES SKIP_BUILD_RPATH ON)

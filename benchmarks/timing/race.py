@@ -19,8 +19,10 @@ from typing import IO
 Command = Sequence[str | Path]
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
+GPUMEM = BUILD / "bin/gpumem"
+PROGRAMS = BUILD / "benchmarks"
 SIMULATE: Command = [
-    *(BUILD / "bin/gpumem", "simulate", "--memory", "80GiB"),
+    *(GPUMEM, "simulate", "--memory", "80GiB"),
     *("--max-steps", "all", "--allow-writes", "/"),
 ]
 
@@ -28,6 +30,7 @@ SIMULATE: Command = [
 WITH_GPUMEM = ["--mode", "replace", "--no-fallback", "--"]
 # Even when it is off, the library passes calls on, so stock runs without it. It is preloaded first.
 STOCK = ["--mode", "off", "--", "sh", "-c", 'LD_PRELOAD=${LD_PRELOAD#*:} exec "$@"', "sh"]
+OBSERVING = ["--mode", "observe", "--"]
 RUNNERS = {"gpumem": WITH_GPUMEM, "stock": STOCK, "control": STOCK}
 # Every order once. None starts with the runner that has just finished, whose caches would be warm.
 ORDERS = [
@@ -71,7 +74,7 @@ def start_worker(flags: Command, command: Command) -> Iterator[Worker]:
     environment = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("GPUMEM_", "PYTORCH_", "CUDA_VISIBLE"))
+        if not name.startswith(("GPUMEM_", "PYTORCH_", "XLA_", "JAX_", "CUDA_VISIBLE"))
     }
     with (
         tempfile.TemporaryFile() as errors,
@@ -87,13 +90,13 @@ def start_worker(flags: Command, command: Command) -> Iterator[Worker]:
         yield Worker(process, errors)
 
 
-def run_heat(command: Command, warm_up: int, rounds: int) -> Heat:
+def run_heat(command: Command, warm_up: int, rounds: int, gpumem: Command = WITH_GPUMEM) -> Heat:
     """Starts one process for each runner, and gives each a turn in every round."""
     times: Heat = {name: [] for name in RUNNERS}
     with ExitStack() as stack:
         workers = {
             name: stack.enter_context(start_worker(flags, command))
-            for name, flags in RUNNERS.items()
+            for name, flags in {**RUNNERS, "gpumem": gpumem}.items()
         }
         for order in itertools.islice(itertools.cycle(ORDERS), warm_up + rounds):
             for name in order:
