@@ -31,6 +31,7 @@ PATHS = {
         "diagnosis/test_pytorch_loops.py",
         "package",
         "process/test_soak.py",
+        "runtime/test_tight_loops.py",
         "sanitizers",
         "shim/cuda/test_guest.py",
         "shim/pytorch/test_adapter.py",
