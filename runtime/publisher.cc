@@ -116,9 +116,12 @@ void Publisher::Publish(Findings findings, absl::FunctionRef<std::optional<Bytes
     }
   }
   std::string steps;
-  if (verdicts_have_steps_ || (report_ && !report_failed_)) {
+  // The command needs steps only as a sign of progress, and for a process that leaves no summary.
+  const bool for_command = verdicts_have_steps_ && findings.ends_run;
+  if (for_command || (report_ && !report_failed_)) {
     for (const Step& step : findings.steps) steps += ReportStep(stamp, step, room);
   }
+  if (for_command) TellCommand(steps);
   if (findings.definition) {
     const std::string text = DescribeSteps(*findings.definition, ViewOfFiles());
     log_.Once(LogLevel::kInfo, text, text);
@@ -175,7 +178,6 @@ Stamp Publisher::Now() const {
 }
 
 void Publisher::Report(std::string_view steps, std::string_view verdicts) {
-  if (verdicts_have_steps_) TellCommand(steps);
   TellCommand(verdicts);
   if (!report_ || report_failed_ || (steps.empty() && verdicts.empty())) return;
   const absl::Status status = report_->Append(absl::StrCat(steps, verdicts));
