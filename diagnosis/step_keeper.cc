@@ -338,7 +338,7 @@ void StepKeeper::EndSteps(int count, StepBasis basis, const Origin& boundary, En
     }
     leak.step = steps_;
     leak.loop_line = LoopLine(leak.site, books_.sites.Describe(boundary.site));
-    const auto on = std::ranges::find(last, leak.device, &DeviceUsage::device);
+    const auto* on = std::ranges::find(last, leak.device, &DeviceUsage::device);
     leak.device_peak = on != last.end() ? on->peak_live : ledger_.devices()[leak.device].peak;
     leaks.push_back(std::move(leak));
   }
