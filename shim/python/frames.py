@@ -15,10 +15,9 @@ finish = ctypes.PYFUNCTYPE(None)(FINISH)
 
 
 def reading_agrees() -> bool:
-    own, caller = sys._getframe(0), sys._getframe(1)
-    return bool(
-        frame_is(0, b"reading_agrees", own.f_lineno) and frame_is(1, b"<module>", caller.f_lineno)
-    )
+    # No frame is kept in a variable. That cycle would keep the program's frames, and their tensors.
+    own_agrees = frame_is(0, b"reading_agrees", sys._getframe(0).f_lineno)
+    return bool(own_agrees and frame_is(1, b"<module>", sys._getframe(1).f_lineno))
 
 
 if reading_agrees():
