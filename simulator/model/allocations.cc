@@ -6,6 +6,7 @@
 
 #include "simulator/common/text.h"
 #include "simulator/model/checker.h"
+#include "simulator/model/costs.h"
 #include "simulator/model/refusal.h"
 
 namespace gpusim {
@@ -26,7 +27,11 @@ void Allocations::Charge(const Context& context, uint64_t size, int sign) {
   } else {
     large_bytes += sign * RoundUp(size, kGranularity);
   }
+  const uint64_t before = account.lease.bytes();
   account.lease.Resize(RoundUp(small_bytes, kGranularity) + large_bytes);
+  if (account.lease.bytes() != before) {
+    devices_.machine().AddDriverTime(sign > 0 ? kAllocateCost : kFreeCost);
+  }
   account.small_bytes = small_bytes;
   account.large_bytes = large_bytes;
 }
@@ -99,7 +104,11 @@ void Allocations::Free(uint64_t base) {
                                 [&](Shares& shares) { return shares.IsHeldElsewhere(*share); })) {
       ReportViolation(Format("free at %#" PRIx64 " while another process has it open", base));
     }
-    if (share == nullptr || IsPacked(region.size())) Charge(*Owner(base), region.size(), -1);
+    if (share == nullptr || IsPacked(region.size())) {
+      Charge(*Owner(base), region.size(), -1);
+    } else {
+      devices_.machine().AddDriverTime(kFreeCost);
+    }
     space_.Free(base, region.size());
   }
   space_.Remove(base);

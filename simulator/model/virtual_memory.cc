@@ -3,21 +3,14 @@
 #include <sys/mman.h>
 
 #include <bit>
-#include <chrono>
 
 #include "simulator/common/text.h"
 #include "simulator/model/checker.h"
+#include "simulator/model/costs.h"
 #include "simulator/model/refusal.h"
 
 namespace gpusim {
 namespace {
-
-// For each handle, whatever its size: figures published for an H100. They are added up, not slept.
-constexpr std::chrono::nanoseconds kCreateCost(12'000);
-constexpr std::chrono::nanoseconds kMapCost(500);
-constexpr std::chrono::nanoseconds kSetAccessCost(77'000);
-constexpr std::chrono::nanoseconds kUnmapCost(37'000);
-constexpr std::chrono::nanoseconds kReleaseCost(39'000);
 
 void RequireWholeGranules(uint64_t size) { Require(size > 0 && size % kGranularity == 0); }
 

@@ -75,8 +75,11 @@ def test_a_program_built_by_nvcc_runs(default_stream, flags):
 def test_the_cost_program_runs_and_sees_that_its_kernel_was_skipped():
     job = jobs.simulate([jobs.PROGRAMS / "driver_costs"], flags=["--strict"], env=OFF)
     assert job.stdout.startswith("Simulated GPU")
-    assert "the kernel did not run" in job.stdout
-    assert job.stats["calls"]["cuMemCreate"] == job.stats["calls"]["cuMemRelease"] > 0
+    assert "cannot tell: no kernel ran" in job.stdout
+    calls = job.stats["calls"]
+    assert (
+        calls["cuMemCreate"] + calls["cuMemImportFromShareableHandle"] == calls["cuMemRelease"] > 0
+    )
 
 
 def test_bad_frees_are_invalid_and_change_nothing():
@@ -303,7 +306,8 @@ def test_stats_count_bytes_without_contexts_calls_without_suffixes_and_costs_per
             {"peak_bytes": 8 * MIB, "last_bytes": 6 * MIB},
             {"peak_bytes": 0, "last_bytes": 0},
         ],
-        "driver_microseconds": 3 * 12 + 3 * 0.5 + 3 * 77 + 2 * 37 + 2 * 39,
+        # The two small blocks share 2 MiB, which cost as much as a fourth handle.
+        "driver_microseconds": 4 * 12 + 4 * 0.5 + 4 * 77 + 2 * 37 + 2 * 39,
         "stalls": 0,
         "violations": 0,
     }
