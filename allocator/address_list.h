@@ -14,8 +14,10 @@ class AddressList {
     Range range;               // Once it is listed, its end changes only through SetEnd.
     Link* previous = nullptr;  // Null while it is not listed.
     Link* next = nullptr;
-    bool is_free = false;  // The list itself does not care.
-    bool indexed = false;
+    bool is_free : 1 = false;  // The list itself does not care.
+    bool indexed : 1 = false;
+    bool anchored : 1 = false;  // Nor about this, which is for live blocks; see span.h.
+    bool : 5;
 
     bool listed() const { return previous != nullptr; }
     void PrefetchNeighbours() const {

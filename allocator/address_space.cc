@@ -8,7 +8,6 @@ namespace gpumem {
 namespace {
 
 constexpr std::string_view kOutOfAddresses = "out of addresses";
-constexpr Bytes kGuard = Page::kSmallest;  // Keeps reservations apart.
 
 }  // namespace
 
@@ -17,7 +16,7 @@ bool IsOutOfAddresses(const absl::Status& status) {
 }
 
 absl::StatusOr<Range> AddressSpace::Grow(Bytes needed) {
-  const Bytes least = RoundUp(needed, Page::kSmallest) + kGuard;
+  const Bytes least = RoundUp(needed, Page::kSmallest) + Page::kSmallest;
   // The program's host memory counts against the same limit, and it cannot ask for these back.
   const std::optional<Bytes> spare = driver_.SpareAddresses();
   const Bytes wanted = spare ? std::min(usual_size_, *spare / 8) : usual_size_;
@@ -28,7 +27,10 @@ absl::StatusOr<Range> AddressSpace::Grow(Bytes needed) {
     reserved = driver_.ReserveAddresses(size);
   }
   if (reserved.ok()) {
-    if (Remember(*reserved)) return Range{reserved->begin, reserved->end - kGuard};
+    const Bytes rest =
+        std::clamp(RoundDown((size - least) / 16, Page::kSmallest), Page::kSmallest, GiB(1));
+    const Range usable{reserved->begin, reserved->end - rest};
+    if (Remember(*reserved, usable.end)) return usable;
     driver_.FreeAddresses(*reserved);
   } else if (!absl::IsResourceExhausted(reserved.status())) {
     return reserved;
@@ -36,10 +38,11 @@ absl::StatusOr<Range> AddressSpace::Grow(Bytes needed) {
   return absl::ResourceExhaustedError(kOutOfAddresses);
 }
 
-bool AddressSpace::Remember(Range reserved) {
+bool AddressSpace::Remember(Range reserved, Address usable_end) {
   for (size_t index = 0; index < slots_.size(); ++index) {
     Address vacant;
     if (!slots_[index].begin.compare_exchange_strong(vacant, reserved.begin)) continue;
+    slots_[index].usable_end = usable_end;
     slots_[index].end = reserved.end;
     size_t used = slots_used_;
     while (used <= index && !slots_used_.compare_exchange_weak(used, index + 1)) {
@@ -52,33 +55,32 @@ bool AddressSpace::Remember(Range reserved) {
 std::vector<Range> AddressSpace::Usable() const {
   std::vector<Range> ranges;
   for (const Slot& slot : std::span(slots_).first(slots_used_)) {
-    if (const Address end = slot.end; end != Address())
-      ranges.push_back({slot.begin, end - kGuard});
+    if (slot.end.load() != Address()) ranges.push_back({slot.begin, slot.usable_end});
   }
   return ranges;
 }
 
-bool AddressSpace::Forget(Range usable) {
+Range AddressSpace::Forget(Range usable) {
   for (Slot& slot : std::span(slots_).first(slots_used_)) {
-    Address end = usable.end + kGuard;
-    if (slot.begin.load() == usable.begin && slot.end.compare_exchange_strong(end, Address())) {
+    Address end = slot.end;
+    if (end != Address() && Range{slot.begin, slot.usable_end} == usable &&
+        slot.end.compare_exchange_strong(end, Address())) {
       slot.begin = Address();
-      return true;
+      return {usable.begin, end};
     }
   }
-  return false;
+  return {};
 }
 
-void AddressSpace::GiveBack(Range usable) {
-  driver_.FreeAddresses({usable.begin, usable.end + kGuard});
-}
-
-bool AddressSpace::Contains(Address address) const {
-  return std::ranges::any_of(std::span(slots_).first(slots_used_), [&](const Slot& slot) {
+Range AddressSpace::Around(Address address) const {
+  for (const Slot& slot : std::span(slots_).first(slots_used_)) {
     // The second look at the end shows that the beginning was the same reservation's.
     const Address end = slot.end;
-    return address < end && slot.begin.load() <= address && slot.end.load() == end;
-  });
+    if (address >= end) continue;
+    const Address begin = slot.begin;
+    if (begin <= address && slot.end.load() == end) return {begin, end};
+  }
+  return {};
 }
 
 }  // namespace gpumem

@@ -20,24 +20,28 @@ class AddressSpace {
   AddressSpace(DeviceDriver& driver, Bytes usual_size) : driver_(driver), usual_size_(usual_size) {}
 
   // Reserves the usual size, or less where the platform is short of addresses, and returns at
-  // least `needed` of it. The result touches no other, so no block spans two.
+  // least `needed` of it. The rest is for the guard of its last page, and keeps it apart from any
+  // other, so that no block spans two.
   absl::StatusOr<Range> Grow(Bytes needed);
   // What Grow has returned, and is not forgotten.
   std::vector<Range> Usable() const;
-  // These two undo one Grow. Only the second calls the driver. The first gives false if `usable` is
-  // not, or no longer, one of its ranges.
-  bool Forget(Range usable);
-  void GiveBack(Range usable);
+  // These two undo one Grow. Only the second calls the driver. The first gives the whole
+  // reservation, or an empty range if `usable` is not, or no longer, one of its ranges.
+  Range Forget(Range usable);
+  void GiveBack(Range reserved) { driver_.FreeAddresses(reserved); }
 
-  bool Contains(Address address) const;
+  // The whole reservation that has `address`, or an empty range.
+  Range Around(Address address) const;
+  bool Contains(Address address) const { return !Around(address).empty(); }
 
  private:
   struct Slot {
     std::atomic<Address> begin;  // Null while the slot is vacant.
-    std::atomic<Address> end;    // Set last and cleared first; null, the slot contains nothing.
+    std::atomic<Address> usable_end;
+    std::atomic<Address> end;  // Set last and cleared first; null, the slot contains nothing.
   };
 
-  bool Remember(Range reserved);
+  bool Remember(Range reserved, Address usable_end);
 
   DeviceDriver& driver_;
   const Bytes usual_size_;

@@ -9,23 +9,30 @@ namespace {
 // Whose work may be pending on a block that was allocated for `stream`.
 StreamId UserOf(StreamId stream) { return stream == kAnyStream ? kUnknownStream : stream; }
 
+// Among whose spans a block lies once `user` has freed it.
+StreamId OwnerAfter(const LiveBlock& block, StreamId user) {
+  if (block.small) return Small(user);
+  return block.anchored ? Anchored(user) : user;
+}
+
 }  // namespace
 
 absl::StatusOr<Address> Arena::Allocate(Bytes size, StreamId stream) {
   if (size > capacity_) return absl::ResourceExhaustedError("larger than the device");
   const Bytes footprint = Footprint(size);
   StreamId owner = OwnerFor(footprint, stream);
+  const Bytes extent = Extent(size, stream);
   const MutexLock lock(mutex_);
   LiveBlock& block = blocks_.New();
+  block.anchored = false;
   const std::optional<Address> planned =
-      planner_.engaged() ? planner_.Place(footprint, UserOf(stream)) : std::nullopt;
+      planner_.engaged() ? planner_.Place(extent, UserOf(stream)) : std::nullopt;
   if (planned) {
-    block.range = {*planned, *planned + footprint};
-  } else if (!IsSmall(owner) && runs_.NoteAllocation(footprint, held()) &&
-             heap_.TakeInRun(footprint, owner, idle(), block)) {
-    // It lies beside the run's other blocks.
-  } else if (!heap_.TakeIdle(footprint, owner, block)) [[unlikely]] {
-    const absl::StatusOr<StreamId> taken_for = TakeByMapping(footprint, stream, block);
+    block.range = {*planned, *planned + extent};
+  } else if (!IsSmall(owner) && heap_.TakeIfLasting({extent, owner, idle()}, block)) {
+    // It has been given pages that suit it.
+  } else if (!heap_.TakeIdle(extent, owner, block)) [[unlikely]] {
+    const absl::StatusOr<StreamId> taken_for = TakeByMapping(extent, stream, block);
     if (!taken_for.ok()) {
       blocks_.Delete(block);
       return taken_for.status();
@@ -33,15 +40,15 @@ absl::StatusOr<Address> Arena::Allocate(Bytes size, StreamId stream) {
     owner = *taken_for;
   }
 
-  block.padding = (footprint - size).count();
+  block.padding = (block.range.size() - size).count();
   block.small = IsSmall(owner);
   block.shared = false;
   block.described = false;
   block.stream = UserOf(stream);
   if (size > kLargestSmallBlock) block.ticket = planner_.NoteAllocation(block.range, block.stream);
-  if (IsSmall(owner)) small_in_use_ += footprint;
   blocks_.Insert(block);
   requested_ += size;
+  padding_ += Bytes(block.padding);
   allocated_.store(allocated() + footprint, std::memory_order_relaxed);
   return block.range.begin;
 }
@@ -49,22 +56,32 @@ absl::StatusOr<Address> Arena::Allocate(Bytes size, StreamId stream) {
 absl::StatusOr<StreamId> Arena::TakeByMapping(Bytes size, StreamId stream, LiveBlock& block) {
   if (lingering_ != nullptr) GiveLingering();
   const StreamId owner = OwnerFor(size, stream);
-  absl::Status status = heap_.TryTake(size, owner, small_in_use_, block);
-  if (absl::IsResourceExhausted(status)) {
-    // On a full device, the plan gives way, and a small block takes any room that there is.
-    planner_.Abandon();
-    status = heap_.Take(size, stream, block);
-    // Idle pages can be too large for the addresses that are left, or keep reservations from being
-    // exchanged for a larger one.
-    if (IsOutOfAddresses(status) && heap_.Trim(Bytes()) > Bytes()) {
-      status = heap_.Take(size, stream, block);
+  block.anchored = any_anchored_ && !IsSmall(owner) && heap_.TakeAnchored(size, stream, block);
+  if (block.anchored) return owner;
+  const auto request = [&](StreamId among) {
+    return Request{IsSmall(among) ? size : RoundUp(size, kLargeAlignment), among, idle()};
+  };
+  absl::Status status = heap_.TryTake(request(owner), block);
+  if (status.ok()) return owner;
+  if (!absl::IsResourceExhausted(status)) return status;
+
+  // On a full device, the plan gives way, and a small block takes any room that there is.
+  planner_.Abandon();
+  const auto take = [&](auto way) -> absl::StatusOr<StreamId> {
+    status = (heap_.*way)(request(owner), block);
+    if (status.ok()) return owner;
+    if (IsSmall(owner) && absl::IsResourceExhausted(status)) {
+      status = heap_.TryTake(request(stream), block);
     }
     if (status.ok()) return stream;
-    // The wait may have settled other small blocks.
-    if (IsSmall(owner)) status = heap_.TryTake(size, owner, Bytes(), block);
-  }
-  if (!status.ok()) return status;
-  return owner;
+    return status;
+  };
+  absl::StatusOr<StreamId> taken = take(&PageHeap::TryTake);
+  if (absl::IsResourceExhausted(status)) taken = take(&PageHeap::Take);
+  // Idle pages can be too large for the addresses that are left, or keep reservations from being
+  // exchanged for a larger one.
+  if (IsOutOfAddresses(status) && heap_.Trim(Bytes()) > Bytes()) taken = take(&PageHeap::Take);
+  return taken;
 }
 
 std::optional<Bytes> Arena::Free(Address address, std::optional<StreamId> last_user) {
@@ -72,15 +89,12 @@ std::optional<Bytes> Arena::Free(Address address, std::optional<StreamId> last_u
   LiveBlock* block = blocks_.Extract(address);
   if (block == nullptr) return std::nullopt;
   if (block->described && !ForgetFacts(block->range)) return FreeLater(*block, last_user);
-  const Bytes footprint = block->range.size();
   const Bytes requested = block->requested();
+  const Bytes footprint = Footprint(requested);
   requested_ -= requested;
+  padding_ -= Bytes(block->padding);
   allocated_.store(allocated() - footprint, std::memory_order_relaxed);
-  if (block->small) {
-    small_in_use_ -= footprint;
-  } else {
-    runs_.NoteFree();
-  }
+  if (!block->small) heap_.EndRun();
   if (lingering_ != nullptr) GiveLingering();
 
   const StreamId user = last_user ? *last_user : block->stream;
@@ -94,7 +108,7 @@ std::optional<Bytes> Arena::Free(Address address, std::optional<StreamId> last_u
     block->stream = user;
     lingering_ = std::exchange(block, nullptr);
   } else {
-    heap_.Give(*block, block->small ? Small(user) : user);
+    heap_.Give(*block, OwnerAfter(*block, user));
   }
   if (block != nullptr) blocks_.Delete(*block);
   if (heap_.fence_due()) heap_.SetFence();
@@ -117,8 +131,7 @@ void Arena::GiveBehindOtherUsers(LiveBlock& block, StreamId user) {
     }
   });
   // A later fence covers a stream that cannot be marked.
-  StreamId owner = markers.size() == others.size() ? user : kUnknownStream;
-  if (block.small) owner = Small(owner);
+  const StreamId owner = OwnerAfter(block, markers.size() == others.size() ? user : kUnknownStream);
   if (markers.empty()) {
     heap_.Give(block, owner);
   } else {
@@ -217,9 +230,15 @@ void Arena::TakeBack(Address address) {
 
 void Arena::NoteStep() {
   const MutexLock lock(mutex_);
-  runs_.NoteStep();
   planner_.NoteStep();
-  heap_.SetFence();
+  heap_.NoteStep();
+}
+
+void Arena::AnchorLiveBlocks() {
+  const MutexLock lock(mutex_);
+  any_anchored_ = true;
+  // Small blocks' pages move only on a full device anyway.
+  for (LiveBlock* block : blocks_.All()) block->anchored = !block->small;
 }
 
 Bytes Arena::Trim(Bytes floor) {
@@ -228,7 +247,7 @@ Bytes Arena::Trim(Bytes floor) {
   planner_.Abandon();
   // Without the wait, what is settled already can still go.
   heap_.WaitIfUnsettled().IgnoreError();
-  return heap_.Trim(floor);
+  return heap_.Trim(floor, /*empties_cache=*/true);
 }
 
 Bytes Arena::TrimSettled(Bytes floor) {
@@ -245,9 +264,9 @@ ArenaUsage Arena::Usage() {
   const MutexLock lock(mutex_);
   const auto still = heap_.StopRemapping();
   ArenaUsage usage{.held = held(), .requested = requested_};
-  usage.idle = heap_.IdlePages(planner_.Idle());
+  usage.rounding = padding_ + heap_.Scraps() + heap_.held_for_guards();
   usage.in_flight = in_flight();
-  usage.rounding = usage.held - usage.requested - usage.in_flight - usage.idle;
+  usage.idle = usage.held - usage.requested - usage.in_flight - usage.rounding;
   return usage;
 }
 
@@ -324,7 +343,7 @@ absl::Status Arena::CheckInvariants() const {
   const MutexLock lock(mutex_);
   for (const LiveBlock* block : blocks_.All()) {
     taken.push_back(block->range);
-    total += taken.back().size();
+    total += Footprint(block->requested());
   }
   if (lingering_ != nullptr) taken.push_back(lingering_->range);
   for (const Span& span : planner_.Idle()) {

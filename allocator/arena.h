@@ -14,7 +14,6 @@
 #include "allocator/inventory.h"
 #include "allocator/page_heap.h"
 #include "allocator/planner.h"
-#include "allocator/run_detector.h"
 #include "base/mutex.h"
 #include "base/units.h"
 #include "driver/device_driver.h"
@@ -30,8 +29,16 @@ class Arena {
 
   Arena(DeviceDriver& driver, Bytes capacity) : driver_(driver), capacity_(capacity) {}
 
-  // The room that a block takes.
+  // A network card can register only whole pages of the host's.
+  static constexpr Bytes kLargeAlignment = KiB(4);
+
+  // What a block counts as, in PyTorch's statistics and in `allocated`.
   static constexpr Bytes Footprint(Bytes requested) { return RoundUp(requested, kAlignment); }
+  // The room that it takes. cudaMalloc's large blocks have whole pages, as the driver's own do.
+  static constexpr Bytes Extent(Bytes requested, StreamId stream) {
+    if (requested <= kLargestSmallBlock) return Footprint(requested);
+    return RoundUp(requested, stream == kAnyStream ? Page::kSmallest : kLargeAlignment);
+  }
 
   // A block for work queued on `stream` from now on; with kAnyStream, for any work at all.
   // `size` is positive. kResourceExhausted means that it does not fit even after waiting.
@@ -65,6 +72,10 @@ class Arena {
 
   // Marks the same point of each of the job's steps, so that repeating ones can be planned.
   void NoteStep();
+
+  // A CUDA graph that is captured now may go on reading the live blocks after they are freed. Their
+  // memory then stays where it is, as PyTorch's does, until a trim or a full device needs it.
+  void AnchorLiveBlocks();
 
   // Creates idle pages, for any stream to use later, until `size` is held. Never waits for the
   // device, and leaves the other pages and a plan alone. Other threads' mapping calls wait for it.
@@ -129,14 +140,14 @@ class Arena {
   mutable Mutex mutex_;  // Never held across a driver call that can block.
   PageHeap heap_{driver_, capacity_, mutex_};
   Planner planner_ ABSL_GUARDED_BY(mutex_){heap_, mutex_};
-  RunDetector runs_ ABSL_GUARDED_BY(mutex_);
   BlockTable blocks_ ABSL_GUARDED_BY(mutex_);
   // Apart from the blocks, since few have any.
   absl::flat_hash_map<Address, std::vector<Stream>> other_users_ ABSL_GUARDED_BY(mutex_);
   // A freed small block of a crowded table, which the heap gets at the next free or shortage.
   LiveBlock* lingering_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  bool any_anchored_ ABSL_GUARDED_BY(mutex_) = false;
   Bytes requested_ ABSL_GUARDED_BY(mutex_);
-  Bytes small_in_use_ ABSL_GUARDED_BY(mutex_);
+  Bytes padding_ ABSL_GUARDED_BY(mutex_);
   std::atomic<Bytes> allocated_;  // Written under mutex_.
   // The blocks that have been asked about, by their ends.
   absl::btree_map<Address, BlockFacts> facts_ ABSL_GUARDED_BY(mutex_);

@@ -24,11 +24,11 @@ LiveBlock* BlockTable::SearchFor(Address address) const {
   return nullptr;
 }
 
-std::vector<const LiveBlock*> BlockTable::All() const {
-  std::vector<const LiveBlock*> blocks;
+std::vector<LiveBlock*> BlockTable::All() const {
+  std::vector<LiveBlock*> blocks;
   blocks.reserve(count_);
   if (newest_ != nullptr) blocks.push_back(newest_);
-  for (const LiveBlock* block : buckets_) {
+  for (LiveBlock* block : buckets_) {
     for (; block != nullptr; block = block->next_in_bucket) blocks.push_back(block);
   }
   return blocks;

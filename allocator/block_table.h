@@ -11,19 +11,19 @@
 
 namespace gpumem {
 
-// A live block, in one cache line. Its range is its footprint.
+// A live block, in one cache line. Its range includes its padding.
 struct alignas(64) LiveBlock : Cut {
-  uint16_t padding : 12 = 0;   // What alignment added to the request.
+  uint32_t padding : 21 = 0;   // What alignment added to the request.
   bool small : 1 = false;      // Whether it lies among the small blocks.
   bool shared : 1 = false;     // Whether it has other users.
   bool described : 1 = false;  // Whether the arena keeps its BlockFacts.
-  bool : 1;                    // The word is then written whole.
   Ticket ticket = 0;
   StreamId stream;
   LiveBlock* next_in_bucket = nullptr;
 
   Bytes requested() const { return range.size() - Bytes(padding); }
 };
+static_assert(sizeof(LiveBlock) == 64);
 
 // The live blocks, by their first address. Chained, since the blocks cannot move, and since an
 // insertion then needs no search. Not thread-safe.
@@ -68,7 +68,7 @@ class BlockTable {
 
   // These visit every block. The first is null if none has `address`.
   LiveBlock* SearchFor(Address address) const;
-  std::vector<const LiveBlock*> All() const;
+  std::vector<LiveBlock*> All() const;
 
  private:
   size_t BucketOf(Address address) const {

@@ -13,6 +13,8 @@ Span Clip(Span span, Range bounds) {
   return span;
 }
 
+bool IsPageBorder(Address address) { return address == RoundDown(address, Page::kSmallest); }
+
 }  // namespace
 
 Span FreeSpace::Node::span() const {
@@ -28,7 +30,7 @@ inline void FreeSpace::Node::OfferCore(Range part, Epoch its_epoch) {
 
 // Accounts for a part that is about to join the range.
 inline void FreeSpace::Node::Widen(Range part, Epoch its_epoch) {
-  core.begin = std::min(std::max(core.begin, range.begin), core.end);
+  core.end = std::max(std::min(core.end, range.end), core.begin);
   if (its_epoch > epoch) {
     OfferCore(range, epoch);
     epoch = its_epoch;
@@ -58,10 +60,22 @@ inline FreeSpace::Owner& FreeSpace::OwnerNamed(StreamId id) {
 FreeSpace::Owner& FreeSpace::FindOrAdd(StreamId id) {
   Owner& owner = owners_[id];
   owner.id = id;
+  owner.within_pages = IsSmall(id) && !IsUnmapped(id);
   return owner;
 }
 
+inline void FreeSpace::NoteChanged(Node& node) {
+  if (node.changed_at != kNone) return;
+  sum_ -= std::exchange(node.measured, Bytes());
+  node.changed_at = changed_.size();
+  changed_.push_back(&node);
+}
+
 inline void FreeSpace::Delete(Node& node) {
+  NoteChanged(node);
+  changed_.back()->changed_at = node.changed_at;
+  changed_[std::exchange(node.changed_at, kNone)] = changed_.back();
+  changed_.pop_back();
   node.owner->bins.Remove(node);
   list_.Remove(node);
   nodes_.Delete(node);
@@ -71,13 +85,14 @@ bool FreeSpace::TakeBestFit(Bytes size, StreamId owner, Cut& cut) {
   SizeBins& bins = OwnerNamed(owner).bins;
   auto* best = static_cast<Node*>(bins.BestFit(size));
   if (best == nullptr) return false;
-  cut.range = {best->range.begin, best->range.begin + size};
-  AddressList::InsertBefore(*best, cut);
-  if (cut.range.end == best->range.end) {
+  cut.range = {best->range.end - size, best->range.end};
+  AddressList::InsertBefore(*best->next, cut);
+  if (cut.range.begin == best->range.begin) {
     Delete(*best);
   } else {
-    best->range.begin = cut.range.end;
+    list_.SetEnd(*best, cut.range.begin);
     bins.Update(*best);
+    NoteChanged(*best);
   }
   return true;
 }
@@ -88,6 +103,10 @@ bool FreeSpace::TakeBestFit(Bytes size, StreamId owner, Cut& cut) {
   Node* after = After(cut);
   if (before != nullptr && before->owner != &owner) before = nullptr;
   if (after != nullptr && after->owner != &owner) after = nullptr;
+  if (owner.within_pages) {
+    if (IsPageBorder(cut.range.begin)) before = nullptr;
+    if (IsPageBorder(cut.range.end)) after = nullptr;
+  }
   AddressList::Link& next = *cut.next;
   list_.Remove(cut);
 
@@ -101,12 +120,14 @@ bool FreeSpace::TakeBestFit(Bytes size, StreamId owner, Cut& cut) {
       Delete(*before);
     }
     owner.bins.Update(*after);
+    NoteChanged(*after);
     return *after;
   }
   if (before != nullptr) {
     before->Widen(cut.range, epoch);
     list_.SetEnd(*before, cut.range.end);
     owner.bins.Update(*before);
+    NoteChanged(*before);
     return *before;
   }
   Node& node = nodes_.New();
@@ -118,6 +139,7 @@ bool FreeSpace::TakeBestFit(Bytes size, StreamId owner, Cut& cut) {
   node.core_epoch = 0;
   AddressList::InsertBefore(next, node);
   owner.bins.Add(node);
+  NoteChanged(node);
   return node;
 }
 
@@ -130,10 +152,22 @@ void FreeSpace::Return(Cut& cut, StreamId owner, Epoch epoch) {
 }
 
 void FreeSpace::Insert(const Span& span) {
-  if (span.range.empty()) return;
-  Cut cut{span.range};
-  AddressList::InsertBefore(list_.FirstEndingAfter(span.range.begin), cut);
-  Coalesce(cut, OwnerNamed(span.owner), span.epoch).OfferCore(span.core, span.core_epoch);
+  Owner& owner = OwnerNamed(span.owner);
+  owner.shared_by.reset();
+  for (Address begin = span.range.begin; begin < span.range.end;) {
+    const Address end =
+        owner.within_pages ? RoundUp(begin + Bytes(1), Page::kSmallest) : span.range.end;
+    const Span part = Clip(span, {begin, end});
+    Cut cut{part.range};
+    AddressList::InsertBefore(list_.FirstEndingAfter(begin), cut);
+    Coalesce(cut, owner, part.epoch).OfferCore(part.core, part.core_epoch);
+    begin = end;
+  }
+}
+
+void FreeSpace::InsertAround(Range gap, const Span& span) {
+  Insert(Clip(span, {span.range.begin, gap.begin}));
+  Insert(Clip(span, {gap.end, span.range.end}));
 }
 
 std::vector<Span> FreeSpace::Take(Range range) {
@@ -159,6 +193,25 @@ std::optional<Span> FreeSpace::Find(Range range) const {
   return Clip(static_cast<const Node&>(link).span(), range);
 }
 
+Range FreeSpace::SpanAt(Address address, StreamId owner) const {
+  const Cut* link = Around(address);
+  const bool found =
+      link != nullptr && link->is_free && static_cast<const Node*>(link)->owner->id == owner;
+  return found ? link->range : Range();
+}
+
+Range FreeSpace::Below(Range range, StreamId owner) const {
+  return SpanAt(range.begin - Bytes(1), owner);
+}
+
+Range FreeSpace::Above(Range range, StreamId owner) const { return SpanAt(range.end, owner); }
+
+Range FreeSpace::BestFit(Bytes size, StreamId owner) const {
+  const auto found = owners_.find(owner);
+  const SizeBins::Entry* best = found == owners_.end() ? nullptr : found->second.bins.BestFit(size);
+  return best == nullptr ? Range() : best->range;
+}
+
 Range FreeSpace::Largest(StreamId owner) const {
   const auto found = owners_.find(owner);
   return found == owners_.end() ? Range() : found->second.bins.Largest();
@@ -173,17 +226,17 @@ bool FreeSpace::ShareSettled(Epoch settled, StreamId keeper) {
   }
 
   std::vector<Span> to_share;
-  bool unsettled_left = false;
-  for (const auto& [owner, its_spans] : owners_) {
-    if (Large(owner) == Large(keeper) || owner == Shared(owner) || owner == kUnmapped) continue;
-    Visit(owner, Bytes(), [&](const Node& node) {
+  std::vector<Owner*> others;
+  for (auto& [id, owner] : owners_) {
+    if (Large(id) == Large(keeper) || id == Shared(id) || IsUnmapped(id) || IsAnchored(id))
+      continue;
+    others.push_back(&owner);
+    if (owner.shared_by == settled) continue;
+    Visit(id, Bytes(), [&](const Node& node) {
       const Span span = node.span();
       if (span.epoch <= settled) {
         to_share.push_back({span.range, Shared(span.owner)});
-        return;
-      }
-      unsettled_left = true;
-      if (!span.core.empty() && span.core_epoch <= settled) {
+      } else if (!span.core.empty() && span.core_epoch <= settled) {
         to_share.push_back({span.core, Shared(span.owner)});
       }
     });
@@ -194,19 +247,37 @@ bool FreeSpace::ShareSettled(Epoch settled, StreamId keeper) {
     Take(span.range);
     Insert(span);
   }
-  return unsettled_left;
+  for (Owner* owner : others) owner->shared_by = settled;
+  return std::ranges::any_of(others, [](const Owner* owner) { return !owner->bins.empty(); });
 }
 
-void FreeSpace::AdoptNeighbours(StreamId stream) {
-  if (stream == Shared(stream)) return;
-  std::vector<Range> to_adopt;
-  // A shared span has no shared neighbour, so what is usable beside it is the stream's own.
-  ForEachWithSurroundings(Shared(stream), stream, [&](Range span, Range wider) {
-    if (wider != span) to_adopt.push_back(span);
-  });
-  for (const Range range : to_adopt) {
-    Take(range);
-    Insert({range, stream});
+void FreeSpace::RaiseAnchors() {
+  std::vector<Span> anchored;
+  for (const auto& [id, owner] : owners_) {
+    if (IsAnchored(id))
+      Visit(id, Bytes(), [&](const Node& node) { anchored.push_back(node.span()); });
+  }
+  for (Span& span : anchored) {
+    Take(span.range);
+    span.owner.context &= ~kAnchoredBit;
+    Insert(span);
+  }
+}
+
+void FreeSpace::AdoptNeighbours(StreamId stream, size_t most) {
+  const StreamId shared = Shared(stream);
+  if (stream == shared || Largest(shared).empty()) return;
+  const auto adopt = [&](Range span) {
+    if (span.empty()) return;
+    Take(span);
+    Insert({span, stream});
+  };
+  for (const Range span : LargestOf(shared, Bytes(), most)) {
+    if (!Below(span, stream).empty() || !Above(span, stream).empty()) adopt(span);
+  }
+  for (const Range span : LargestOf(stream, Bytes(), most)) {
+    adopt(Below(span, shared));
+    adopt(Above(span, shared));
   }
 }
 
@@ -222,15 +293,23 @@ void FreeSpace::ForEach(StreamId owner, Bytes size, absl::FunctionRef<void(Range
   Visit(owner, size, [&](const Node& node) { visit(node.range); });
 }
 
-void FreeSpace::ForEachWithSurroundings(StreamId owner, StreamId stream,
-                                        absl::FunctionRef<void(Range, Range)> visit) const {
-  const auto usable = [&](const Node* node) {
-    return node != nullptr && node->span().UsableOn(stream) ? node->range.size() : Bytes();
-  };
-  Visit(owner, Bytes(), [&](const Node& node) {
-    visit(node.range,
-          {node.range.begin - usable(Before(node)), node.range.end + usable(After(node))});
-  });
+std::vector<Range> FreeSpace::LargestOf(StreamId owner, Bytes size, size_t most) const {
+  std::vector<Range> spans;
+  if (const auto found = owners_.find(owner); found != owners_.end()) {
+    found->second.bins.ForLargest(
+        most, size, [&](const SizeBins::Entry& entry) { spans.push_back(entry.range); });
+  }
+  return spans;
+}
+
+Bytes FreeSpace::Sum(absl::FunctionRef<Bytes(Range)> measure) {
+  for (Node* node : changed_) {
+    node->changed_at = kNone;
+    if (!IsUnmapped(node->owner->id)) node->measured = measure(node->range);
+    sum_ += node->measured;
+  }
+  changed_.clear();
+  return sum_;
 }
 
 std::vector<Span> FreeSpace::All() const {
@@ -250,7 +329,8 @@ absl::Status FreeSpace::CheckInvariants() const {
     if (!link->is_free) continue;
     ++unbinned;
     const auto& node = static_cast<const Node&>(*link);
-    if (Before(node) != nullptr && Before(node)->owner == node.owner) {
+    const bool at_page_border = node.owner->within_pages && IsPageBorder(node.range.begin);
+    if (Before(node) != nullptr && Before(node)->owner == node.owner && !at_page_border) {
       return absl::InternalError("neighbouring spans are not coalesced");
     }
     if (node.owner->bins.BestFit(node.range.size()) == nullptr) {

@@ -21,10 +21,11 @@ namespace gpumem {
 // so that it can return to them without a search. It must not move meanwhile.
 using Cut = AddressList::Link;
 
-// Disjoint spans; neighbours with one owner are always coalesced. Not thread-safe.
+// Disjoint spans. Neighbours with one owner are always coalesced, except that no span for small
+// blocks reaches from one page into the next. Not thread-safe.
 class FreeSpace {
  public:
-  // Cuts `size` from the start of the smallest of `owner`'s spans that holds it, and lists `cut`.
+  // Cuts `size` from the end of the smallest of `owner`'s spans that holds it, and lists `cut`.
   bool TakeBestFit(Bytes size, StreamId owner, Cut& cut);
   // Makes a span of `cut`, listed or not. It ends up unlisted.
   void Return(Cut& cut, StreamId owner, Epoch epoch);
@@ -34,6 +35,8 @@ class FreeSpace {
   }
 
   void Insert(const Span& span);
+  // The parts of `span` on either side of `gap`, which lies within it.
+  void InsertAround(Range gap, const Span& span);
   // Cuts out whatever lies within `range`, and returns it in address order.
   std::vector<Span> Take(Range range);
   // `range` as a span of its own, if it lies within one.
@@ -43,21 +46,32 @@ class FreeSpace {
     const Cut& link = list_.FirstEndingAfter(address);
     return link.range.Contains(address) ? &link : nullptr;
   }
-  // The largest of `owner`'s spans, or an empty range.
+  // Of `owner`'s spans, the smallest that holds `size`, and the largest; or an empty range.
+  Range BestFit(Bytes size, StreamId owner) const;
   Range Largest(StreamId owner) const;
 
   // Gives the settled spans of every stream but `keeper`, small or large, to all streams. Returns
   // whether those streams have unsettled ones left.
   bool ShareSettled(Epoch settled, StreamId keeper);
 
-  // Gives `stream` the shared spans that touch one of its own.
-  void AdoptNeighbours(StreamId stream);
+  // Gives the anchored spans to their streams.
+  void RaiseAnchors();
+
+  // Gives `stream` the shared spans that touch one of its own. It looks at the `most` largest of
+  // each.
+  void AdoptNeighbours(StreamId stream, size_t most);
 
   // Visits `owner`'s spans of at least `size`, smallest first.
   void ForEach(StreamId owner, Bytes size, absl::FunctionRef<void(Range)> visit) const;
-  // The same for all of them, each with as much as `stream` may use on either side.
-  void ForEachWithSurroundings(StreamId owner, StreamId stream,
-                               absl::FunctionRef<void(Range span, Range wider)> visit) const;
+  // Those among the `most` largest, in no exact order.
+  std::vector<Range> LargestOf(StreamId owner, Bytes size, size_t most) const;
+  // The span of `owner` that ends where `range` begins, or begins where it ends; or an empty range.
+  Range Below(Range range, StreamId owner) const;
+  Range Above(Range range, StreamId owner) const;
+
+  // The sum of `measure` over the spans that have memory. It is asked only about those that have
+  // changed since the last call.
+  Bytes Sum(absl::FunctionRef<Bytes(Range)> measure);
 
   // In address order.
   std::vector<Span> All() const;
@@ -65,17 +79,23 @@ class FreeSpace {
   absl::Status CheckInvariants() const;
 
  private:
+  static constexpr size_t kNone = SIZE_MAX;
+
   struct Owner {
     StreamId id;
     SizeBins bins;
+    bool within_pages = false;       // Whether its spans end where the smallest pages do.
+    std::optional<Epoch> shared_by;  // It has no span that is settled by this epoch.
   };
 
   // See Span.
   struct Node : SizeBins::Entry {
     Owner* owner = nullptr;
     Epoch epoch = 0;
-    Range core;  // May begin before the range, where that has been cut.
+    Range core;  // May end after the range, where that has been cut.
     Epoch core_epoch = 0;
+    Bytes measured;             // Its part of sum_, unless it is among the changed ones.
+    size_t changed_at = kNone;  // Its place among those.
 
     Span span() const;
     void OfferCore(Range part, Epoch its_epoch);
@@ -91,12 +111,16 @@ class FreeSpace {
   // Turns a listed cut into a span, or into part of one.
   Node& Coalesce(Cut& cut, Owner& owner, Epoch epoch);
   void Delete(Node& node);
+  void NoteChanged(Node& node);
+  Range SpanAt(Address address, StreamId owner) const;
   void Visit(StreamId owner, Bytes size, absl::FunctionRef<void(const Node&)> visit) const;
 
   AddressList list_;
   NodePool<Node> nodes_;
   absl::node_hash_map<StreamId, Owner> owners_;
   std::array<Owner*, 4> recent_{};  // Small or large, a real stream or not.
+  std::vector<Node*> changed_;
+  Bytes sum_;
 };
 
 }  // namespace gpumem

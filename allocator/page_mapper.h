@@ -1,26 +1,117 @@
-// The driver calls that back addresses with memory. They can block, so the arena makes them with
-// its lock released, on addresses and pages that it has first taken out of circulation.
+// Carries out placements: reserves addresses, and creates, moves and releases pages. It decides
+// nothing.
 
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "allocator/address_space.h"
+#include "allocator/free_space.h"
+#include "allocator/guards.h"
+#include "allocator/page_table.h"
 #include "allocator/placement.h"
+#include "allocator/timeline.h"
+#include "base/mutex.h"
 #include "base/units.h"
 #include "driver/device_driver.h"
 
 namespace gpumem {
 
-struct MappingResult {
-  absl::Status status;
-  Range mapped;  // Also after a failure.
-};
+// Whether it was the arena's limit that refused, rather than the device.
+bool IsOverLimit(const absl::Status& status);
 
-// Maps pages[i] at the placement's i-th piece, and opens them for access. `pages` comes with the
-// donors, and the others are created. After a failure it holds only the donors again.
-MappingResult MapPages(DeviceDriver& driver, const Placement& placement,
-                       std::vector<std::optional<Page>>& pages);
+// Every call needs the arena's mutex, but for those that say otherwise. Driver calls can block, so
+// it makes them with the mutex released, on addresses and pages that it has first taken out of
+// circulation.
+//
+// A page has one address that can be allocated. When it moves, its old address stays mapped, for
+// work that is still queued, and out of use until that work is settled.
+class PageMapper {
+ public:
+  // Holes and quarantined ranges cost addresses, so it reserves more than the device holds.
+  PageMapper(DeviceDriver& driver, Bytes capacity, Mutex& mutex, FreeSpace& free,
+             Timeline& timeline)
+      : driver_(driver),
+        mutex_(mutex),
+        capacity_(capacity),
+        free_(free),
+        timeline_(timeline),
+        addresses_(driver, capacity * 2) {}
+
+  // Gives kUnmapped a span of at least `size`.
+  absl::Status AddAddresses(Bytes size);
+
+  // Takes the block out of the free space and maps its pieces. What they have beyond it goes to
+  // `stream`. After a failure, everything is as it was.
+  absl::Status Back(const Placement& placement, StreamId stream);
+  // The pages are idle and settled. Returns their sum.
+  Bytes Release(std::span<const Range> pages);
+  // Unmaps the old addresses that no work can reach any more.
+  void UnmapSettled();
+  // The epoch that the last of the others waits for; 0 if there is none.
+  Epoch LatestInQuarantine() const;
+  // Frees the page that guards share, for a device that is full.
+  void DropGuards();
+
+  // What more could be held: within the limit, and by the driver's word.
+  Bytes QueryRoom();
+
+  PageTable& pages() { return pages_; }
+  const PageTable& pages() const { return pages_; }
+  const std::vector<Span>& quarantine() const { return quarantine_; }
+  int64_t pages_created() const { return pages_created_; }
+  int64_t pages_released() const { return pages_released_; }
+
+  // These need no lock.
+  void SetLimit(std::optional<Bytes> limit) { limit_ = limit.value_or(kNoLimit); }
+  std::optional<Bytes> limit() const {
+    const Bytes limit = limit_;
+    return limit == kNoLimit ? std::nullopt : std::optional(limit);
+  }
+  // The most that it can come to hold.
+  Bytes ceiling() const { return std::min(capacity_, limit_.load()); }
+  Bytes held() const { return in_pages_.load() + guards_.held(); }
+  const Guards& guards() const { return guards_; }
+  bool Contains(Address address) const { return addresses_.Contains(address); }
+
+ private:
+  static constexpr Bytes kNoLimit{INT64_MAX};
+
+  struct Mapping {
+    absl::Status status;
+    Range mapped;  // Also after a failure.
+  };
+
+  // Removes the idle page at `address` from the table, and its addresses into `old_spans`.
+  Page Detach(Address address, std::vector<Span>& old_spans);
+  bool HasRoomForGuards() const;
+  // These two run with the mutex released. `pages` has a place for each piece. It comes with the
+  // donors, and after a failure holds only them again.
+  absl::Status CreatePages(const Placement& placement, std::vector<std::optional<Page>>& pages);
+  Mapping MapPages(const Placement& placement, std::vector<std::optional<Page>>& pages,
+                   bool has_room);
+
+  DeviceDriver& driver_;
+  Mutex& mutex_;
+  const Bytes capacity_;
+  FreeSpace& free_;
+  Timeline& timeline_;
+
+  AddressSpace addresses_;
+  Guards guards_{driver_, addresses_};
+  PageTable pages_;
+  std::vector<Span> quarantine_;  // Whole pages, waiting to be unmapped.
+  Bytes in_transit_;  // Pages that are being created or released count against the limit.
+  int64_t pages_created_ = 0;
+  int64_t pages_released_ = 0;
+
+  std::atomic<Bytes> limit_ = kNoLimit;
+  std::atomic<Bytes> in_pages_;  // Written under mutex_, read without it.
+};
 
 }  // namespace gpumem

@@ -1,7 +1,6 @@
 #include "allocator/placement.h"
 
 #include <algorithm>
-#include <bit>
 #include <iterator>
 #include <map>
 #include <ranges>
@@ -11,38 +10,74 @@
 namespace gpumem {
 namespace {
 
-Bytes PageAtMost(Bytes size) {
-  return Bytes::FromSize(std::bit_floor(std::max(size, Page::kSmallest).size()));
-}
-
 // A block laid against one side of a vacancy, overlapping the usable span there.
 struct Candidate {
   Range block;
   Range vacancy;
-  bool upwards;  // Whether pages go in from the vacancy's low end.
+  bool upwards = false;  // Whether pages go in from the vacancy's low end.
 
   Bytes Unmapped() const { return Intersection(block, vacancy).size(); }
 };
 
-std::vector<Candidate> FindCandidates(const FreeSpace& space, Bytes size, StreamId stream) {
-  std::vector<Candidate> candidates;
-  space.ForEachWithSurroundings(kUnmapped, stream, [&](Range vacancy, Range gap) {
-    if (gap.size() < size) return;
-    candidates.push_back({{gap.begin, gap.begin + size}, vacancy, /*upwards=*/true});
-    if (gap.end != vacancy.end) {
-      candidates.push_back({{gap.end - size, gap.end}, vacancy, /*upwards=*/false});
-    }
-  });
-
-  // Trying each is linear in the idle pages, so keep the most promising. The last one is in the
-  // largest vacancy, where a page of any size fits.
-  constexpr size_t kMostTried = 8;
-  if (candidates.size() > kMostTried) {
-    std::ranges::stable_sort(candidates.begin(), candidates.end() - 1, {}, &Candidate::Unmapped);
-    candidates.erase(candidates.begin() + kMostTried - 1, candidates.end() - 1);
+// Lays a block of one size, for one stream, against vacancies.
+struct Surveyor {
+  // How much of `span`, which touches a vacancy, the block may have.
+  Bytes Usable(Range span) const {
+    if (span.empty()) return {};
+    const Range page = pages.Around(span.begin);
+    const bool is_remainder = span.size() < page.size() && span.end <= page.end;
+    const bool is_fair = is_remainder && page.size() <= supply.sizes.largest_shared;
+    // A block on moved or idle pages has none of its own anyway.
+    const bool is_choosy = supply.new_pages_only || (is_remainder && grows);
+    return is_choosy && !is_fair ? Bytes() : span.size();
   }
-  return candidates;
-}
+
+  Range WithSurroundings(Range vacancy) const {
+    // Only one owner has each neighbour.
+    Bytes below;
+    Bytes above;
+    for (const StreamId owner : {stream, Shared(stream)}) {
+      below = std::max(below, Usable(space.Below(vacancy, owner)));
+      above = std::max(above, Usable(space.Above(vacancy, owner)));
+    }
+    return {vacancy.begin - below, vacancy.end + above};
+  }
+
+  void Add(Range vacancy, std::vector<Candidate>& candidates) const {
+    if (vacancy.empty() || std::ranges::count(candidates, vacancy, &Candidate::vacancy) > 0) return;
+    const Range gap = WithSurroundings(vacancy);
+    if (gap.size() < size) return;
+    candidates.push_back({{gap.end - size, gap.end}, vacancy});
+    if (gap.begin != vacancy.begin) {
+      candidates.push_back({{gap.begin, gap.begin + size}, vacancy, /*upwards=*/true});
+    }
+  }
+
+  // Trying each is linear in the idle pages, so these are only the most promising.
+  std::vector<Candidate> FindCandidates() const {
+    constexpr size_t kSpansTried = 32;
+    constexpr size_t kMostBesideSpans = 6;
+    std::vector<Candidate> candidates;
+    for (const StreamId owner : {stream, Shared(stream)}) {
+      for (const Range span : space.LargestOf(owner, Bytes(), kSpansTried)) {
+        Add(space.Below(span, kUnmapped), candidates);
+        Add(space.Above(span, kUnmapped), candidates);
+      }
+    }
+    std::ranges::stable_sort(candidates, {}, &Candidate::Unmapped);
+    candidates.resize(std::min(candidates.size(), kMostBesideSpans));
+    Add(space.BestFit(size, kUnmapped), candidates);
+    Add(space.Largest(kUnmapped), candidates);  // A page of any size fits there.
+    return candidates;
+  }
+
+  const FreeSpace& space;
+  const PageTable& pages;
+  const Bytes size;
+  const StreamId stream;
+  const Supply& supply;
+  const bool grows = TotalSize(supply.idle) < size;
+};
 
 // Idle pages by size, each list with its first choice last.
 using Donors = std::map<Bytes, std::vector<Address>>;
@@ -54,26 +89,24 @@ Donors::iterator ChooseDonor(Donors& donors, Bytes needed, Bytes room) {
   return covering == donors.begin() ? donors.end() : std::prev(covering);
 }
 
-Placement Fill(const Candidate& candidate, std::span<const Range> idle, PageSizes sizes) {
+Placement Fill(const Candidate& candidate, const Supply& supply) {
   Donors donors;
-  for (const Range page : std::views::reverse(idle)) {
+  for (const Range page : std::views::reverse(supply.idle)) {
     if (Intersection(page, candidate.block).empty()) donors[page.size()].push_back(page.begin);
   }
 
   Placement placement{candidate.block};
   Range room = candidate.vacancy;
   for (Bytes needed = candidate.Unmapped(); needed > Bytes();) {
-    Bytes size = std::min(std::clamp(PageAtMost(needed), sizes.smallest, sizes.largest),
-                          PageAtMost(room.size()));
+    Bytes size = std::min(supply.sizes.Next(needed, placement.created == Bytes()), room.size());
     std::optional<Address> donor;
     const auto chosen = ChooseDonor(donors, needed, room.size());
-    const bool renews = chosen != donors.end() && sizes.IsFine(chosen->first) &&
-                        chosen->first < size && placement.created + size <= sizes.renewable;
-    if (chosen != donors.end() && !renews) {
+    if (chosen != donors.end() && placement.moved < supply.most_moves) {
       size = chosen->first;
       donor = chosen->second.back();
       chosen->second.pop_back();
       if (chosen->second.empty()) donors.erase(chosen);
+      ++placement.moved;
     } else {
       placement.created += size;
     }
@@ -88,71 +121,51 @@ Placement Fill(const Candidate& candidate, std::span<const Range> idle, PageSize
 
 }  // namespace
 
-// The divisors are those that did best over the workloads of scripts/benchmark.
-PageSizes PageSizes::For(Bytes block, Bytes held, Bytes capacity, bool shapes_vary) {
-  const Bytes room = capacity - held;
-  const Bytes ceiling = PageAtMost(std::min({kLargest, (held + block) / 128, room / 512}));
-  const Bytes floor = PageAtMost(std::min(
-      {MiB(shapes_vary ? 16 : 8), held / (shapes_vary ? 512 : 1024), room / 3072, ceiling}));
-  // The largest blocks are the ones that gather pages, and pages that will move should be few.
-  const int64_t parts = shapes_vary || block >= MiB(512) ? 8 : 16;
-  return {.largest = std::clamp(PageAtMost(block / parts), floor, ceiling), .smallest = floor};
-}
-
-PageSizes PageSizes::ForSmallBlocks(Bytes in_use, Bytes held, Bytes capacity) {
-  const Bytes size = std::min(PageAtMost(in_use / 16),
-                              For(Bytes(), held, capacity, /*shapes_vary=*/false).smallest);
-  return {size, size};
-}
-
-std::vector<Range> FindIdlePages(const FreeSpace& space, const PageTable& pages, StreamId stream) {
+std::vector<Range> FindIdlePages(const FreeSpace& space, const PageTable& pages, StreamId stream,
+                                 Search search) {
   std::vector<Range> idle;
-  const auto collect = [&](Range span) {
-    const size_t first = idle.size();
-    for (auto page = pages.lower_bound(span.begin);
-         page != pages.end() && page->first + page->second.size() <= span.end; ++page) {
-      idle.push_back({page->first, page->first + page->second.size()});
+  const auto collect = [&](StreamId owner) {
+    std::vector<Range> spans = space.LargestOf(owner, Page::kSmallest, search.spans());
+    std::ranges::stable_sort(spans, {}, &Range::size);
+    // Blocks are cut from a span's end, so its first pages are missed least.
+    for (const Range span : spans) {
+      pages.ForEachWithin(span, [&](Range page) { idle.push_back(page); });
     }
-    // Blocks are cut from a span's start, so its end is missed least.
-    std::ranges::reverse(std::span(idle).subspan(first));
   };
-  space.ForEach(stream, Page::kSmallest, collect);
-  if (stream != Shared(stream)) space.ForEach(Shared(stream), Page::kSmallest, collect);
+  collect(stream);
+  if (stream != Shared(stream)) collect(Shared(stream));
   return idle;
 }
 
-Placement PlaceAt(Range range, std::span<const Range> idle, PageSizes sizes) {
-  return Fill({range, range, /*upwards=*/true}, idle, sizes);
+Bytes TotalSize(std::span<const Range> pages) {
+  Bytes total;
+  for (const Range page : pages) total += page.size();
+  return total;
+}
+
+Placement PlaceAt(Range range, const Supply& supply) { return Fill({range, range}, supply); }
+
+Placement PlaceWithin(Range room, Range needed, const Supply& supply) {
+  Placement placement = room.begin < needed.begin ? Fill({needed, {room.begin, needed.end}}, supply)
+                                                  : Fill({needed, room, /*upwards=*/true}, supply);
+  placement.block = {placement.pieces.front().range.begin, placement.pieces.back().range.end};
+  return placement;
 }
 
 std::optional<Placement> PlaceAtFrontier(const FreeSpace& space, const PageTable& pages, Bytes size,
-                                         StreamId stream, PageSizes sizes) {
-  std::optional<Candidate> frontier;
-  space.ForEachWithSurroundings(kUnmapped, stream, [&](Range vacancy, Range gap) {
-    if (vacancy.size() >= size)
-      frontier = {{gap.begin, gap.begin + size}, vacancy, /*upwards=*/true};
-  });
-  if (!frontier) return std::nullopt;
-  return Fill(*frontier, FindIdlePages(space, pages, stream), sizes);
+                                         StreamId stream, const Supply& supply) {
+  const Range vacancy = space.Largest(kUnmapped);
+  if (vacancy.size() < size) return std::nullopt;
+  const Address end = Surveyor{space, pages, size, stream, supply}.WithSurroundings(vacancy).end;
+  return Fill({{end - size, end}, vacancy}, supply);
 }
 
 std::optional<Placement> Place(const FreeSpace& space, const PageTable& pages, Bytes size,
-                               StreamId stream, PageSizes sizes) {
-  std::vector<Range> idle = FindIdlePages(space, pages, Large(stream));
-  if (IsSmall(stream)) std::erase_if(idle, [&](Range page) { return page.size() > sizes.largest; });
-  const std::vector<Range> from_small_blocks = FindIdlePages(space, pages, Small(stream));
-  const auto cost = [&](const Placement& way) {
-    return std::pair(std::max(way.created, sizes.renewable), way.pieces.size());
-  };
+                               StreamId stream, const Supply& supply) {
+  const auto cost = [](const Placement& way) { return std::pair(way.created, way.pieces.size()); };
   std::optional<Placement> best;
-  for (const Candidate& candidate : FindCandidates(space, size, stream)) {
-    Placement placement = Fill(candidate, idle, sizes);
-    // Small blocks will soon want their pages back, so those only stand in for new ones.
-    if (placement.created > sizes.renewable && !from_small_blocks.empty()) {
-      std::vector<Range> all = idle;
-      all.insert(all.end(), from_small_blocks.begin(), from_small_blocks.end());
-      placement = Fill(candidate, all, sizes);
-    }
+  for (const Candidate& candidate : Surveyor{space, pages, size, stream, supply}.FindCandidates()) {
+    Placement placement = Fill(candidate, supply);
     if (!best || cost(placement) < cost(*best)) best = std::move(placement);
   }
   return best;

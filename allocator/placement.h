@@ -1,37 +1,20 @@
 // Where a block goes when no free span holds it, and which pages go under it. Pure functions.
+//
+// The arena grows towards lower addresses, so that what lies past a new block is mapped already.
 
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "absl/container/btree_map.h"
 #include "allocator/free_space.h"
+#include "allocator/page_sizes.h"
+#include "allocator/page_table.h"
 #include "base/units.h"
-#include "driver/device_driver.h"
 
 namespace gpumem {
-
-using PageTable = absl::btree_map<Address, Page>;
-
-// The sizes of new pages, which are powers of two.
-struct PageSizes {
-  static constexpr Bytes kLargest = MiB(64);
-
-  // A driver call costs the same for a page of any size, while a page that is partly in use wastes
-  // its rest. So pages follow the size of the block and of the job, and shrink as the device fills.
-  static PageSizes For(Bytes block, Bytes held, Bytes capacity, bool shapes_vary);
-  // `in_use` is what the live small blocks add up to.
-  static PageSizes ForSmallBlocks(Bytes in_use, Bytes held, Bytes capacity);
-
-  Bytes largest = Page::kSmallest;
-  Bytes smallest = Page::kSmallest;  // For the block's end.
-  // So much may be created rather than gathered from fine pages, since as much was just released.
-  Bytes renewable;
-
-  bool IsFine(Bytes page) const { return page * 4 <= largest; }
-};
 
 struct Placement {
   struct Piece {
@@ -42,23 +25,47 @@ struct Placement {
   Range block;
   std::vector<Piece> pieces;  // They ascend with no gap, and may reach past the block.
   Bytes created;
+  int64_t moved = 0;
+  bool guarded = true;  // See Guards.
+};
+
+// How hard to look for idle pages.
+struct Search {
+  // Of each owner's, the largest. A request then takes the same time among any number of holes.
+  size_t spans() const { return thorough ? SIZE_MAX : 128; }
+
+  bool thorough = false;
 };
 
 // The pages that are wholly free and usable on `stream`. Those of small spans come first, so that
 // large spans stay whole for large blocks.
-std::vector<Range> FindIdlePages(const FreeSpace& space, const PageTable& pages, StreamId stream);
+std::vector<Range> FindIdlePages(const FreeSpace& space, const PageTable& pages, StreamId stream,
+                                 Search search);
 
-// Pages for exactly `range`, which is unmapped: `idle` ones first.
-Placement PlaceAt(Range range, std::span<const Range> idle, PageSizes sizes);
+Bytes TotalSize(std::span<const Range> pages);
 
-// At the start of the largest stretch of unmapped addresses, where the next block can follow it.
+// What a placement may be made of.
+struct Supply {
+  PageSizes sizes;
+  std::span<const Range> idle;
+  int64_t most_moves = INT64_MAX;
+  bool new_pages_only = false;  // Whether the block must keep off the idle pages beside its place.
+};
+
+// Pages for exactly `range`, which is unmapped.
+Placement PlaceAt(Range range, const Supply& supply);
+
+// Pages for `needed`, which may reach further into `room`. Its block is all of them.
+Placement PlaceWithin(Range room, Range needed, const Supply& supply);
+
+// At the end of the largest stretch of unmapped addresses, where the next block can follow it.
 // It has no pieces if the span there holds it. None if the addresses have run out.
 std::optional<Placement> PlaceAtFrontier(const FreeSpace& space, const PageTable& pages, Bytes size,
-                                         StreamId stream, PageSizes sizes);
+                                         StreamId stream, const Supply& supply);
 
 // The way to place a block in unmapped addresses, and the usable spans beside them, that creates
 // the least memory and then maps the fewest pages. None if the addresses have run out.
 std::optional<Placement> Place(const FreeSpace& space, const PageTable& pages, Bytes size,
-                               StreamId stream, PageSizes sizes);
+                               StreamId stream, const Supply& supply);
 
 }  // namespace gpumem

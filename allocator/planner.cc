@@ -77,15 +77,20 @@ void Planner::BuildPlan() {
 
 void Planner::FillHoles() {
   while (plan_ != nullptr && plan_->HoleIsDue()) {
-    const Span hole = plan_->TakeDueHole();
+    const StepPlan::DueHole hole = plan_->TakeDueHole();
+    const StreamId stream = hole.span.owner;
     const uint64_t changes = changes_;
-    const bool filled = heap_.Fill(hole.range, hole.owner).ok();
-    if (filled && changes == changes_) {
-      plan_->AddFilled({hole.range, hole.owner, heap_.StampFree()});
+    const absl::StatusOr<Range> mapped =
+        hole.unmapped.empty() ? Range() : heap_.Fill(hole.unmapped, hole.room, stream);
+    if (mapped.ok() && changes == changes_) {
+      plan_->AddFilled(hole, *mapped, heap_.StampFree());
       AllowGrowth();
       continue;
     }
-    if (filled) heap_.Give(hole.range, hole.owner);
+    if (mapped.ok()) {
+      heap_.Give(*mapped, stream);
+      heap_.GiveAround(*mapped, {hole.room, kUnmapped});
+    }
     Abandon();
   }
 }
@@ -115,8 +120,6 @@ void Planner::NoteStep() {
     pending_ = {std::move(cycle), start, lag_.margin(),
                 recorder_.next() + static_cast<Serial>(start)};
   }
-  // The first two steps always differ.
-  heap_.SetShapesVary(!repeats && surprises_ > 2);
   // Where side streams hold much, frequent fences let memory pass between them, planned or not.
   constexpr int64_t kFencesPerStep = 128;
   const bool busy_sides = recorder_.BytesOnSideStreams() > heap_.held() / 32;

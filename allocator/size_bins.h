@@ -57,9 +57,8 @@ class SizeBins {
 
   // Empty if there is none.
   Range Largest() const {
-    if (empty()) return {};
-    const auto word = std::bit_width(used_words_) - 1;
-    const Entry* entry = heads_[word * 64 + std::bit_width(used_[word]) - 1];
+    const Entry* entry = FirstBelow(kWords * 64 - 1);
+    if (entry == nullptr) return {};
     for (int tried = 0; entry->next_in_bin != nullptr && tried < kOrdered; ++tried) {
       entry = entry->next_in_bin;
     }
@@ -77,6 +76,16 @@ class SizeBins {
     }
   }
 
+  // Visits the entries of at least `size` in the highest bins, but no more than `most`.
+  template <typename Visit>
+  void ForLargest(size_t most, Bytes size, Visit visit) const {
+    for (const Entry* entry = FirstBelow(kWords * 64 - 1);
+         entry != nullptr && entry->bin >= BinOf(size) && most > 0; --most) {
+      if (entry->range.size() >= size) visit(*entry);
+      entry = entry->next_in_bin != nullptr ? entry->next_in_bin : FirstBelow(entry->bin);
+    }
+  }
+
  private:
   static constexpr int kOrdered = 8;
   static constexpr size_t kWords = 26;  // Enough for any size.
@@ -88,7 +97,7 @@ class SizeBins {
   }
 
   static bool Precedes(Range a, Range b) {
-    return a.size() != b.size() ? a.size() < b.size() : a.begin < b.begin;
+    return a.size() != b.size() ? a.size() < b.size() : a.begin > b.begin;
   }
 
   void AddTo(uint32_t bin, Entry& entry) {
@@ -117,6 +126,18 @@ class SizeBins {
       bins = used_[word];
     }
     return heads_[word * 64 + std::countr_zero(bins)];
+  }
+
+  Entry* FirstBelow(uint32_t bin) const {
+    uint32_t word = bin / 64;
+    uint64_t bins = used_[word] & ((uint64_t{1} << bin % 64) - 1);
+    if (bins == 0) {
+      const uint64_t words = used_words_ & ((uint64_t{1} << word) - 1);
+      if (words == 0) return nullptr;
+      word = std::bit_width(words) - 1;
+      bins = used_[word];
+    }
+    return heads_[word * 64 + std::bit_width(bins) - 1];
   }
 
   uint64_t used_words_ = 0;

@@ -14,8 +14,10 @@ inline constexpr StreamId kAnyStream{0, 0};      // No work is pending on the me
 inline constexpr StreamId kUnknownStream{0, 1};  // Work may be pending on any stream.
 inline constexpr StreamId kUnmapped{0, 2};       // Whole pages of addresses with no memory.
 
-// Small blocks are kept apart, on small pages: a scalar that outlives its large neighbours would
-// pin a large page. The small blocks of each stream, real or not, count as a stream of their own.
+// Small blocks are kept apart, each within one of the smallest pages: a scalar that outlives its
+// large neighbours would pin a large page. The small blocks of each stream, real or not, count as a
+// stream of their own. Their pages have addresses of their own too, so as not to divide large
+// spans.
 inline constexpr Bytes kLargestSmallBlock = MiB(1);
 inline constexpr uint64_t kSmallBit = uint64_t{1} << 63;
 constexpr bool IsSmall(StreamId owner) { return (owner.context & kSmallBit) != 0; }
@@ -23,6 +25,17 @@ constexpr StreamId Small(StreamId owner) { return {owner.context | kSmallBit, ow
 constexpr StreamId Large(StreamId owner) { return {owner.context & ~kSmallBit, owner.stream}; }
 constexpr StreamId OwnerFor(Bytes size, StreamId stream) {
   return size <= kLargestSmallBlock ? Small(stream) : stream;
+}
+// What a CUDA graph may still read after its free stays apart too, and never moves. Like a cached
+// segment of PyTorch's, it serves only requests of its stream that fit in it.
+inline constexpr uint64_t kAnchoredBit = uint64_t{1} << 62;
+constexpr bool IsAnchored(StreamId owner) { return (owner.context & kAnchoredBit) != 0; }
+constexpr StreamId Anchored(StreamId owner) { return {owner.context | kAnchoredBit, owner.stream}; }
+
+constexpr bool IsUnmapped(StreamId owner) { return Large(owner) == kUnmapped; }
+// Who has the addresses of `owner`'s memory once it is unmapped.
+constexpr StreamId Unmapped(StreamId owner) {
+  return IsSmall(owner) ? Small(kUnmapped) : kUnmapped;
 }
 // Who has `owner`'s memory once it is settled.
 constexpr StreamId Shared(StreamId owner) {

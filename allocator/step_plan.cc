@@ -76,8 +76,8 @@ bool StepPlan::Complete(Mutex& mutex) {
 }
 
 void StepPlan::ScheduleHoles(Range region, std::span<const PackedBlock> blocks) {
-  // Any set of pages tiles parts of this size.
-  constexpr Bytes kPart = PageSizes::kLargest;
+  // Each is mapped when its first block is due. Smaller ones would leave more gaps to close.
+  constexpr Bytes kPart = MiB(64);
   std::vector<const PackedBlock*> first_users(RoundUp(region.size(), kPart) / kPart);
   for (const PackedBlock& block : blocks) {  // They come in order of time.
     if (block.address) continue;
@@ -100,6 +100,7 @@ void StepPlan::ScheduleHoles(Range region, std::span<const PackedBlock> blocks) 
     }
     previous = user;
   }
+  for (const Hole& hole : holes_) unmapped_.Insert(hole.span);
   std::ranges::stable_sort(holes_, std::greater(), &Hole::due);
 }
 
@@ -141,16 +142,32 @@ StepPlan::Verdict StepPlan::Place(Bytes size, StreamId stream, Address& address)
 
 bool StepPlan::Release(Address address) { return memory_.Release(address, heap_.StampFree()); }
 
-Span StepPlan::TakeDueHole() {
-  const Span hole = holes_.back().span;
+StepPlan::DueHole StepPlan::TakeDueHole() {
+  DueHole hole{holes_.back().span};
   holes_.pop_back();
+  for (const Span& part : unmapped_.All()) {
+    if (const Range needed = Intersection(part.range, hole.span.range); !needed.empty()) {
+      hole.unmapped = needed;
+      hole.room = unmapped_.Take(part.range).front().range;
+    }
+  }
   return hole;
+}
+
+void StepPlan::AddFilled(const DueHole& hole, Range mapped, Epoch epoch) {
+  const StreamId stream = hole.span.owner;
+  unmapped_.Insert({hole.room, stream});
+  unmapped_.Take(mapped);
+  mapped_ahead_.Insert({mapped, stream, epoch});
+  mapped_ahead_.Take(hole.span.range);
+  memory_.Add({hole.span.range, stream, epoch});
 }
 
 std::vector<Span> StepPlan::Idle() const {
   std::vector<Span> spans = memory_.Idle();
   spans.insert(spans.end(), scraps_.begin(), scraps_.end());
-  for (const Hole& hole : holes_) spans.push_back({hole.span.range, kUnmapped});
+  for (const Span& span : unmapped_.All()) spans.push_back({span.range, kUnmapped});
+  std::ranges::copy(mapped_ahead_.All(), std::back_inserter(spans));
   return spans;
 }
 

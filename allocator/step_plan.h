@@ -42,10 +42,16 @@ class StepPlan {
 
   // The region starts unmapped. Each part is due when its first block is, by which time the pages
   // for it are idle, and at the latest once the step has ended and the awaited blocks have died.
-  // Pass it to AddFilled once it is mapped.
   bool HoleIsDue() const { return !holes_.empty() && holes_.back().due <= time_; }
-  Span TakeDueHole();
-  void AddFilled(const Span& span) { memory_.Add(span); }
+  // Pages come in any size, so those of one hole may reach into its stream's next ones.
+  struct DueHole {
+    Span span;
+    Range unmapped;  // Of the hole; may be empty.
+    Range room;      // Unmapped, and around that. It is the caller's until AddFilled.
+  };
+  DueHole TakeDueHole();
+  // `mapped` lies in the room, and covers the hole's unmapped part.
+  void AddFilled(const DueHole& hole, Range mapped, Epoch epoch);
 
   // All that it has, but for its live blocks. Holes belong to kUnmapped.
   std::vector<Span> Idle() const;
@@ -73,7 +79,10 @@ class StepPlan {
   std::vector<Span> scraps_;  // Until it is active.
   std::vector<Span> inherited_;
   std::vector<Hole> holes_;  // The next that is due comes last.
-  bool shared_ = false;      // Whether several streams use it.
+  // The holes' addresses, under their streams, by whether they have pages yet.
+  FreeSpace unmapped_;
+  FreeSpace mapped_ahead_;
+  bool shared_ = false;  // Whether several streams use it.
   PlanMemory memory_;
 };
 

@@ -3,17 +3,9 @@
 #include <algorithm>
 #include <iterator>
 
+#include "driver/call_costs.h"
+
 namespace gpumem {
-namespace {
-
-// For each page. The simulator charges the same; see docs/simulator.md.
-constexpr std::chrono::nanoseconds kCreateCost(12'000);
-constexpr std::chrono::nanoseconds kMapCost(500);
-constexpr std::chrono::nanoseconds kGrantCost(77'000);
-constexpr std::chrono::nanoseconds kUnmapCost(37'000);
-constexpr std::chrono::nanoseconds kReleaseCost(39'000);
-
-}  // namespace
 
 class BookkeepingDevice::LaggingMarker final : public Marker {
  public:
@@ -74,7 +66,7 @@ absl::StatusOr<Page> BookkeepingDevice::CreatePage(Bytes size) {
   const MutexLock lock(mutex_);
   const auto handle = static_cast<uint64_t>(++calls_.creates);
   if (size > capacity_ - held_) return absl::ResourceExhaustedError("the device is full");
-  calls_.modelled_time += kCreateCost;
+  calls_.modelled_time += call_costs::kCreate;
   held_ += size;
   peak_held_ = std::max(peak_held_, held_);
   pages_.emplace(handle, PhysicalPage{size});
@@ -95,7 +87,7 @@ absl::Status BookkeepingDevice::Map(Range range, const Page& page) {
   if (overlaps || range.size() != physical.size) {
     return absl::InvalidArgumentError("a mapping must be one whole page, at unmapped addresses");
   }
-  calls_.modelled_time += kMapCost;
+  calls_.modelled_time += call_costs::kMap;
   ++physical.references;
   mappings_.emplace_hint(after, range.begin, Mapping{range.end, page.handle()});
   return absl::OkStatus();
@@ -106,7 +98,7 @@ absl::Status BookkeepingDevice::GrantAccess(Range range) {
   ++calls_.grants;
   const int64_t count = CountMappings(range);
   if (count == 0) return absl::InvalidArgumentError("access is granted to whole, mapped pages");
-  calls_.modelled_time += kGrantCost * count;
+  calls_.modelled_time += call_costs::kGrant * count;
   return absl::OkStatus();
 }
 
@@ -115,7 +107,7 @@ absl::Status BookkeepingDevice::Unmap(Range range) {
   ++calls_.unmaps;
   const int64_t count = CountMappings(range);
   if (count == 0) return absl::InvalidArgumentError("only whole, mapped pages can be unmapped");
-  calls_.modelled_time += kUnmapCost * count;
+  calls_.modelled_time += call_costs::kUnmap * count;
   auto mapping = mappings_.find(range.begin);
   for (int64_t i = 0; i < count; ++i) {
     DropReference(mapping->second.handle);
@@ -139,7 +131,7 @@ absl::StatusOr<std::shared_ptr<Marker>> BookkeepingDevice::MarkAllStreams() {
 void BookkeepingDevice::ReleasePage(uint64_t handle) {
   const MutexLock lock(mutex_);
   ++calls_.releases;
-  calls_.modelled_time += kReleaseCost;
+  calls_.modelled_time += call_costs::kRelease;
   DropReference(handle);
 }
 

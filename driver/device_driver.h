@@ -87,6 +87,8 @@ class Page {
 
   Page(DeviceDriver& driver, uint64_t handle, Bytes size)
       : driver_(&driver), handle_(handle), size_(size) {}
+  // Names a page that another owns.
+  static Page Borrowed(uint64_t handle, Bytes size) { return {handle, size}; }
   Page(Page&& other) noexcept
       : driver_(std::exchange(other.driver_, nullptr)),
         handle_(other.handle_),
@@ -105,7 +107,9 @@ class Page {
   Bytes size() const { return size_; }
 
  private:
-  DeviceDriver* driver_;
+  Page(uint64_t handle, Bytes size) : handle_(handle), size_(size) {}
+
+  DeviceDriver* driver_ = nullptr;
   uint64_t handle_;
   Bytes size_;
 };

@@ -125,6 +125,7 @@ CUresult DriverBlocks::ServeOrForward(CUdeviceptr* address, Block block, CudaCon
                                       std::optional<StreamId> serve_on, Forward forward) {
   Arena* arena = runtime_.ArenaFor(context).value_or(nullptr);
   if (arena != nullptr && serve_on) {
+    const Bytes held = arena->held();
     absl::StatusOr<Address> served = arena->Allocate(block.size, *serve_on);
     if (absl::IsResourceExhausted(served.status()) && KeptBy(block.pool) > Bytes()) {
       EmptyDriversPool(block.pool, *arena);
@@ -134,6 +135,7 @@ CUresult DriverBlocks::ServeOrForward(CUdeviceptr* address, Block block, CudaCon
       *address = served->value();
       block.in_arena = true;
       block.device->UpdatePeak();
+      if (block.context) trimmer_.OnAllocated(*block.device, block.size, arena->held() - held);
       ChargeCaller(block, block.size);
       Add(*served, block);
       runtime_.steward().OnTraffic();
@@ -178,6 +180,7 @@ CUresult DriverBlocks::Free(Address address, Forward forward) {
   // Programs rely on this call to wait for the device.
   const absl::Status waited = arena.WaitForAllStreams();
   arena.Free(address, waited.ok() ? kAnyStream : kUnknownStream);
+  trimmer_.OnFreed(*block->device, block->size);
   return absl::IsUnavailable(waited) ? CUDA_SUCCESS : ToCudaResult(waited);
 }
 

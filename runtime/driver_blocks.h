@@ -12,6 +12,7 @@
 #include "base/mutex.h"
 #include "base/units.h"
 #include "driver/context_table.h"
+#include "runtime/free_trimmer.h"
 #include "runtime/library_memory.h"
 #include "runtime/put_off_frees.h"
 
@@ -27,7 +28,7 @@ class DriverBlocks {
  public:
   using Forward = absl::FunctionRef<CUresult()>;
 
-  explicit DriverBlocks(Runtime& runtime) : runtime_(runtime) {}
+  DriverBlocks(Runtime& runtime, const Steward& steward) : runtime_(runtime), trimmer_(steward) {}
 
   CUresult Allocate(CUdeviceptr* address, Bytes size, Forward forward);
   // A null `pool` is the current pool of the stream's device. A block that is not `diagnosed` is
@@ -64,6 +65,8 @@ class DriverBlocks {
   // A destroyed context takes its blocks with it, except the stream-ordered ones.
   void ForgetContext(uint64_t context);
 
+  void StopThread() { trimmer_.StopThread(); }
+
  private:
   struct Block {
     Device* device;
@@ -90,6 +93,7 @@ class DriverBlocks {
   Runtime& runtime_;
   std::atomic<int64_t> ever_allocated_ = 0;
   PutOffFrees put_off_;
+  FreeTrimmer trimmer_;
   mutable Mutex mutex_;
   absl::flat_hash_map<Address, Block> blocks_ ABSL_GUARDED_BY(mutex_);
 };

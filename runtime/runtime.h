@@ -122,13 +122,13 @@ class Runtime final : private DeviceGauge {
   std::atomic<uint64_t> devices_with_arenas_ = 0;  // A bit for each.
   Monitor monitor_;
   Explainer explainer_{*this, process_};
-  DriverBlocks driver_blocks_{*this};
+  Steward steward_{settings_, log_};
+  DriverBlocks driver_blocks_{*this, steward_};
   HostBlocks host_blocks_;
   PoolTable pools_;
   OwnPages own_pages_{explainer_, host_blocks_};
   Exports exports_{*this, log_};
   Imports imports_{contexts_, log_};
-  Steward steward_{settings_, log_};
 
   std::atomic<Mode> mode_;
   std::atomic<Tensors> tensors_ = Tensors::kUnseen;

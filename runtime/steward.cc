@@ -33,7 +33,10 @@ Bytes FloorThatFrees(const Arena& arena, Bytes wanted) {
 }  // namespace
 
 Steward::Steward(const Settings& settings, Log& log)
-    : settings_(settings), log_(log), ticker_(kTick, [this] { Tick(); }) {}
+    : settings_(settings), log_(log), ticker_(kTick, [this] {
+        Tick();
+        return true;
+      }) {}
 
 bool Steward::needs_thread() const {
   return settings_.policy->TrimsWhenQuiet() || settings_.headroom.has_value();

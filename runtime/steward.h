@@ -46,6 +46,9 @@ class Steward {
     }
   }
 
+  // What the policy has the device's arena keep.
+  Bytes FloorOf(const Device& device) const { return wards_[device.ordinal()].floor; }
+
   // Give idle memory back, except the policy's floor, or `keep` if that is more.
   void EmptyCache();
   void EmptyCache(const Device& device, Bytes keep = {});
@@ -77,7 +80,6 @@ class Steward {
   };
 
   void ForEachWard(absl::FunctionRef<void(Ward&, Device&)> visit);
-  Bytes FloorOf(const Device& device) const { return wards_[device.ordinal()].floor; }
   Bytes HeadroomOf(const Device& device) const;
   // The most that the arena could hold now without entering the headroom.
   Bytes MostToHold(const Device& device) const;

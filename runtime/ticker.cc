@@ -6,6 +6,7 @@ namespace gpumem {
 
 absl::Status Ticker::Start() {
   const std::scoped_lock lock(mutex_);
+  if (!std::exchange(wanted_, true)) wake_.notify_all();
   if (thread_ || stopped_) return absl::OkStatus();
 
   const absl::StatusOr<pthread_t> thread = StartThread("gpumem", Run, this);
@@ -26,10 +27,14 @@ void Ticker::Stop() {
 void* Ticker::Run(void* self) {
   Ticker& ticker = *static_cast<Ticker*>(self);
   std::unique_lock lock(ticker.mutex_);
-  while (!ticker.wake_.wait_for(lock, ticker.interval_, [&] { return ticker.stopped_; })) {
+  while (true) {
+    ticker.wake_.wait(lock, [&] { return ticker.wanted_ || ticker.stopped_; });
+    if (ticker.wake_.wait_for(lock, ticker.interval_, [&] { return ticker.stopped_; })) break;
+    ticker.wanted_ = false;
     lock.unlock();
-    ticker.tick_();
+    const bool again = ticker.tick_();
     lock.lock();
+    ticker.wanted_ |= again;
   }
   return nullptr;
 }

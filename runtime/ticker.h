@@ -14,16 +14,17 @@
 namespace gpumem {
 
 // Calls a function at intervals, on a thread of its own that receives none of the program's
-// signals. Thread-safe, but a forked child, which lacks the thread, must not touch it.
+// signals. If the function returns false, the thread rests until Start is called again.
+// Thread-safe, but a forked child, which lacks the thread, must not touch it.
 class Ticker {
  public:
-  Ticker(std::chrono::milliseconds interval, std::function<void()> tick)
+  Ticker(std::chrono::milliseconds interval, std::function<bool()> tick)
       : interval_(interval), tick_(std::move(tick)) {}
   ~Ticker() { Stop(); }
   Ticker(const Ticker&) = delete;
   Ticker& operator=(const Ticker&) = delete;
 
-  // Does nothing if it has been started or stopped before.
+  // Does nothing once it has been stopped.
   absl::Status Start();
   // Waits for a call that is under way. There are no more after it.
   void Stop();
@@ -32,11 +33,12 @@ class Ticker {
   static void* Run(void* self);
 
   const std::chrono::milliseconds interval_;
-  const std::function<void()> tick_;
+  const std::function<bool()> tick_;
 
   std::mutex mutex_;
   std::condition_variable wake_;
   bool stopped_ = false;
+  bool wanted_ = false;  // Whether another call is due.
   std::optional<pthread_t> thread_;
 };
 

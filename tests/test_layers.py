@@ -10,7 +10,7 @@ MAY_INCLUDE = {
     "base": "",
     "driver": "base",
     "sharing": "base",
-    "allocator": "base driver/device_driver.h",
+    "allocator": "base driver/call_costs.h driver/device_driver.h",
     "policies": "base",
     "diagnosis": "base policies",
     "trace": "base driver allocator diagnosis",

@@ -14,7 +14,11 @@ CUresult BeginCapture(CUstream stream, Forward real) {
     if (!context.ok()) return forward();
     // The last chance for a fence, without which idle memory could not be given to the graph.
     const Device* device = runtime.device((*context)->device());
-    if (device != nullptr && device->arena() != nullptr) device->arena()->SetFence();
+    if (Arena* arena = device == nullptr ? nullptr : device->arena()) {
+      arena->SetFence();
+      // PyTorch leaves a freed tensor's memory in place, and graphs have come to rely on that.
+      if (runtime.tensors() == Tensors::kServed) arena->AnchorLiveBlocks();
+    }
     return runtime.captures().Begin(*context, stream, forward);
   });
 }

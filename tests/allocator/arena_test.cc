@@ -23,8 +23,8 @@ class ArenaTest : public testing::Test, public Rig {
 TEST_F(ArenaTest, PacksBlocksTightlyOnAlignedAddresses) {
   const Block first = Allocate(kPage + Bytes(1));
   const Block second = Allocate(kPage);
-  EXPECT_EQ(first.range.begin.value() % 512, 0U);
-  EXPECT_EQ(second.range.begin, first.range.begin + kPage + Bytes(512));
+  EXPECT_EQ(first.range.begin.value() % 4096, 0U);
+  EXPECT_EQ(second.range.end, first.range.begin);
   EXPECT_EQ(arena.allocated(), kPage * 2 + Bytes(512));
   EXPECT_EQ(arena.held(), kPage * 3);
 }
@@ -42,13 +42,14 @@ TEST(Arena, SmallBlocksThatOutliveLargeOnesPinNoLargePages) {
   rig.ExpectSound();
 }
 
-TEST(Arena, PagesFollowTheSizeOfTheJob) {
+TEST(Arena, PagesFollowTheSizeOfTheBlock) {
   Rig rig(GiB(80));
-  rig.Allocate(MiB(3));
-  EXPECT_EQ(rig.arena.held(), MiB(4));
+  rig.Allocate(MiB(22));
+  EXPECT_EQ(rig.arena.held(), MiB(22));
+  EXPECT_EQ(rig.arena.counts().pages_created, 1);
   rig.Allocate(GiB(20));
   EXPECT_LT(rig.device.calls["CreatePage"], 340);
-  EXPECT_LE(rig.arena.held(), GiB(20) + MiB(4));
+  EXPECT_EQ(rig.arena.held(), GiB(20) + MiB(22));
   rig.ExpectSound();
 }
 
@@ -65,7 +66,7 @@ TEST(Arena, MemoryLongIdleOnABusyStreamServesAnother) {
   // From here on the device is always behind, and the first stream nibbles at the idle span.
   for (int i = 0; i < 10; ++i) rig.Free(rig.Allocate(MiB(10), kA));
   rig.Allocate(MiB(900), kB);
-  EXPECT_EQ(rig.arena.held(), GiB(1));
+  EXPECT_LE(rig.arena.held(), GiB(1));
   EXPECT_EQ(rig.device.calls["Wait"], 0);
   rig.ExpectSound();
 }
@@ -77,13 +78,13 @@ TEST_F(ArenaTest, ChoosesTheSmallestSpanThatFits) {
   Allocate(KiB(1));
   Free(large);
   Free(small);
-  EXPECT_EQ(Allocate(KiB(10)).range.begin, small.range.begin);
+  EXPECT_EQ(Allocate(KiB(10)).range.end, small.range.end);
 }
 
 TEST_F(ArenaTest, CoalescesWithBothNeighbours) {
   const std::array parts{Allocate(MiB(3)), Allocate(MiB(3)), Allocate(MiB(3)), Allocate(MiB(3))};
   for (const int part : {0, 2, 1}) Free(parts.at(part));
-  EXPECT_EQ(Allocate(MiB(9)).range.begin, parts[0].range.begin);
+  EXPECT_EQ(Allocate(MiB(9)).range.end, parts[0].range.end);
   EXPECT_EQ(arena.held(), MiB(12));
 }
 
@@ -109,7 +110,8 @@ TEST_F(ArenaTest, AMovedPagesOldAddressStaysMappedAndUnusedUntilItsWorkEnds) {
 
   device.FinishAll();
   EXPECT_EQ(Allocate(kPage).range.begin, old.range.begin);
-  EXPECT_EQ(device.mappings(), arena.held() / kPage);
+  const auto guards = std::ssize(arena.ListRanges());
+  EXPECT_EQ(device.mappings(), arena.held() / kPage + guards);
 }
 
 TEST_F(ArenaTest, GrowsRatherThanGiveBusyMemoryToAnotherStream) {

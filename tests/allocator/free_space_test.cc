@@ -58,7 +58,7 @@ TEST(FreeSpace, TheSettledPartOfASpanLeavesOutWhatWasCutSince) {
     space.Return(cut, kA, epoch);
   }
   EXPECT_TRUE(space.ShareSettled(1, kB));
-  EXPECT_EQ(space.Largest(kAnyStream), (Range{kStart + MiB(50), kStart + GiB(1)}));
+  EXPECT_EQ(space.Largest(kAnyStream), (Range{kStart, kStart + GiB(1) - MiB(50)}));
 }
 
 TEST(Bookkeeping, AmongACrowdOfBlocksEveryFreedByteStillServes) {

@@ -86,14 +86,15 @@ TEST(Inventory, RangesListTheirBlocksInOrder) {
 
   const std::vector<MappedRange> ranges = rig.arena.ListRanges();
   ASSERT_EQ(ranges.size(), 2U);
-  EXPECT_EQ(ranges[0].range, first.range);
-  ASSERT_EQ(ranges[0].blocks.size(), 1U);
-  EXPECT_EQ(ranges[0].blocks[0].stream, kA);
-  EXPECT_EQ(ranges[1].in_flight, std::vector{shared.range});
+  EXPECT_EQ(ranges[1].range, first.range);
   ASSERT_EQ(ranges[1].blocks.size(), 1U);
-  EXPECT_EQ(ranges[1].blocks[0].range, (Range{last.range.begin, ranges[1].range.end}));
-  EXPECT_EQ(ranges[1].blocks[0].requested, kPage - Bytes(1));
-  EXPECT_EQ(ranges[1].blocks[0].stream, kB);
+  EXPECT_EQ(ranges[1].blocks[0].stream, kA);
+  EXPECT_EQ(ranges[0].in_flight, std::vector{shared.range});
+  ASSERT_EQ(ranges[0].blocks.size(), 1U);
+  EXPECT_EQ(ranges[0].blocks[0].range, (Range{ranges[0].range.begin, shared.range.begin}));
+  EXPECT_EQ(ranges[0].blocks[0].range.begin, last.range.begin);
+  EXPECT_EQ(ranges[0].blocks[0].requested, kPage - Bytes(1));
+  EXPECT_EQ(ranges[0].blocks[0].stream, kB);
 }
 
 }  // namespace

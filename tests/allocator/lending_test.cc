@@ -16,8 +16,8 @@ TEST(Lending, NamesOnlyThePagesThatTheBlockTouches) {
   const LentBlock lent = rig.arena.Lend(block.begin, serial).value();
   EXPECT_EQ(lent.range, block);
   ASSERT_EQ(lent.pages.size(), 2);
-  EXPECT_EQ(lent.pages.front().range.begin, block.begin - kPage / 2);
-  EXPECT_EQ(lent.pages.back().range.end, block.end);
+  EXPECT_EQ(lent.pages.front().range.begin, block.begin);
+  EXPECT_EQ(lent.pages.back().range.end, block.end + kPage / 2);
   EXPECT_NE(lent.pages.front().handle, lent.pages.back().handle);
 }
 

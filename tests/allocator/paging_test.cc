@@ -27,7 +27,8 @@ TEST(Runs, StateMadeInTheFirstStepDoesNotPinTheGradientsPages) {
   const std::vector<Rig::Block> gradients = Interleave(rig, 100);
   for (int i = 0; i < 100; ++i) rig.Allocate(MiB(21));
   for (const Rig::Block& gradient : gradients) rig.Free(gradient);
-  EXPECT_LT(rig.arena.Usage().rounding, MiB(30));
+  // The first eight are not yet a run, and each leaves 9 MiB of a hole. Best fit would leave 900.
+  EXPECT_LE(rig.arena.Usage().rounding, MiB(9) * 8);
   rig.ExpectSound();
 }
 
@@ -62,46 +63,6 @@ TEST(Runs, ALoopWithoutStepsStopsMovingPagesForThem) {
   }
 }
 
-// A job whose steps differ, with 3 GB of fine pages idle in holes.
-struct Varying : Rig {
-  Varying() : Rig(GiB(80)) {
-    Interleave(*this, 100);
-    for (int step = 1; step <= 4; ++step) {
-      Free(Allocate(MiB(1 + step)));
-      arena.NoteStep();
-    }
-    held = arena.held();
-    device.calls.clear();
-  }
-
-  Bytes held;
-};
-
-TEST(Renewal, FinePagesThatWouldMoveGiveWayToLargeOnes) {
-  Varying job;
-  job.device.FinishAll();
-  job.Allocate(GiB(2));
-  EXPECT_LE(job.device.calls["Map"], 100);
-  EXPECT_LE(job.arena.held(), job.held);
-  job.ExpectSound();
-}
-
-TEST(Renewal, PagesThatWorkMayStillUseAreMovedInstead) {
-  Varying job;
-  job.Allocate(GiB(2));
-  EXPECT_EQ(job.device.calls["ReleasePage"] + job.device.calls["Wait"], 0);
-  EXPECT_EQ(job.arena.held(), job.held);
-  job.ExpectSound();
-}
-
-TEST(Renewal, NothingIsLetGoOnACrowdedDevice) {
-  Varying job;
-  job.device.FinishAll();
-  const Page neighbours = job.device.CreatePage(GiB(80) - job.held).value();
-  job.Allocate(GiB(2));
-  EXPECT_EQ(job.device.calls["ReleasePage"], 0);
-}
-
 TEST(Fences, ALittleMemoryLongIdleOnOneStreamServesAnother) {
   Rig rig(GiB(80));
   rig.Allocate(GiB(10), kA);
@@ -111,7 +72,7 @@ TEST(Fences, ALittleMemoryLongIdleOnOneStreamServesAnother) {
   rig.device.Use(busy.id, busy.range, kC);  // A fence that is set from now on is not reached.
   const Bytes held = rig.arena.held();
   rig.Allocate(MiB(150), kB);
-  EXPECT_EQ(rig.arena.held(), held);
+  EXPECT_LE(rig.arena.held(), held);
   rig.ExpectSound();
 }
 

@@ -61,10 +61,6 @@ struct Training : Rig {
     return device.calls["Map"] + device.calls["Unmap"] + device.calls["Wait"];
   }
 
-  double Efficiency() const {
-    return static_cast<double>(peak.count()) / static_cast<double>(arena.held().count());
-  }
-
   bool gathers = false;  // Whether it uses side streams, as FSDP does.
   bool device_keeps_up = true;
   bool first_step = true;
@@ -76,9 +72,12 @@ TEST(Planning, RepeatingStepsMakeNoCallsFromTheFifth) {
   Training job;
   for (int step = 1; step <= 2; ++step) job.Step();
   ASSERT_GT(job.Step(), 0) << "best fit settles by itself, so this tests no plan";
+  const Bytes before_the_plan = job.arena.held();
   job.Step();
   for (int step = 5; step <= 10; ++step) EXPECT_EQ(job.Step(), 0) << step;
-  EXPECT_GE(job.Efficiency(), 0.98);
+  EXPECT_LE(job.arena.held(), before_the_plan);
+  // Half of a 32 MiB page for each of the twelve layers.
+  EXPECT_LE(job.arena.held(), job.peak + MiB(16) * 12);
 }
 
 // As in JAX without donation: each step makes the whole state anew, and only then frees the old.
@@ -98,7 +97,8 @@ TEST(Planning, StateThatIsReplacedAsTheStepEndsIsHeldOnlyTwice) {
       rig.device.FinishAll();
       rig.arena.NoteStep();
     }
-    EXPECT_LE(rig.arena.held(), peak + MiB(64)) << moves_pages;
+    const Bytes rest_of_a_page = moves_pages ? PageSizes::kSharedSegment : Bytes();
+    EXPECT_LE(rig.arena.held(), peak + MiB(64) + rest_of_a_page) << moves_pages;
   }
 }
 
@@ -275,8 +275,9 @@ TEST(Planning, BlocksForAnyStreamDoNotSpoilAPlan) {
 }
 
 TEST(VaryingSteps, AddressesAndMappingsStayBounded) {
-  BookkeepingDevice device(GiB(16));
-  Arena arena(device, GiB(16));
+  constexpr Bytes kTight = MiB(7000);  // With room, the arena would soon stop moving pages.
+  BookkeepingDevice device(kTight);
+  Arena arena(device, kTight);
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): must be repeatable.
   std::deque<Address> history;
   int64_t early_reservations = 0;

@@ -11,6 +11,7 @@ class Bug(NamedTuple):
 
 ARENA = "allocator/arena.cc"
 HEAP = "allocator/page_heap.cc"
+MAPPER = "allocator/page_mapper.cc"
 SPACE = "allocator/free_space.cc"
 DEVICE = "driver/cuda_device.cc"
 BLOCKS = "runtime/driver_blocks.cc"
@@ -48,17 +49,19 @@ BUGS = {
     "streams-share-one-name": Bug("driver/context_table.cc", "{(*context)->id(), id}", "{1, 0}"),
     # Pages.
     "early-unmap": Bug(
-        HEAP,
+        MAPPER,
         "settled = timeline_.PollSettled();\n  FreeSpace ready;",
         "settled = UINT64_MAX;\n  FreeSpace ready;",
     ),
     "no-access-after-a-move": Bug(
-        "allocator/page_mapper.cc",
-        "if (result.status.ok()) result.status = driver.Grant",
-        "if (result.status.ok() && placement.created > Bytes()) result.status = driver.Grant",
+        MAPPER,
+        "if (result.status.ok()) result.status = driver_.Grant",
+        "if (result.status.ok() && placement.created > Bytes()) result.status = driver_.Grant",
     ),
-    "moved-page-forgets-its-work": Bug(HEAP, "LatestEpoch(donor_spans);", "0;"),
-    "renewal-releases-busy-pages": Bug(HEAP, "!span->SettledBy(settled)", "false"),
+    "moved-page-forgets-its-work": Bug(MAPPER, "LatestEpoch(donor_spans);", "0;"),
+    "renewal-releases-busy-pages": Bug(
+        "allocator/page_supplier.cc", "!span->SettledBy(settled)", "false"
+    ),
     # Free spans.
     "coalescing-across-a-gap": Bug(
         SPACE,
@@ -88,14 +91,14 @@ BUGS = {
     ),
     # Failures, captures and locks.
     "rollback-loses-donors": Bug(
-        HEAP, "    for (const Span& span : donor_spans) free_.Insert(span);\n", ""
+        MAPPER, "    for (const Span& span : donor_spans) free_.Insert(span);\n", ""
     ),
-    "rollback-leaves-a-mapping": Bug(HEAP, "if (!result.mapped.empty()) q", "if (false) q"),
+    "rollback-leaves-a-mapping": Bug(MAPPER, "if (!result.mapped.empty()) q", "if (false) q"),
     "refused-release-loses-its-page": Bug(DEVICE, "  unreleased_.push_back(handle);\n", ""),
     "fence-spoils-a-capture": Bug("driver/cuda_context.cc", "captures_ > 0", "false"),
     "lock-held-while-mapping": Bug(
-        HEAP,
-        "Unlocked(mutex_, [&] { return MapPages(driver_, placement, pages); })",
-        "MapPages(driver_, placement, pages)",
+        MAPPER,
+        "Unlocked(mutex_, [&] { return MapPages(placement, pages, has_room); })",
+        "MapPages(placement, pages, has_room)",
     ),
 }

@@ -237,7 +237,8 @@ def calls_on_a_full_card():
 
 def managed_beside_idle_memory():
     start()
-    call("cuMemFree_v2", make("cuMemAlloc_v2", 7168 * MIB))
+    use(7168)
+    call("cuCtxSynchronize")
     seen = []
     for mib in (512, 2560):
         make("cuMemAllocManaged", mib * MIB, 1)

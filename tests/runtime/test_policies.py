@@ -10,7 +10,7 @@ SCRIPT = Path(__file__).with_name("policy_cases.py")
 PATHS = os.pathsep.join(str(jobs.ROOT / path) for path in ("python", "tests", "tests/simulator"))
 POLICIES = ["grow", "reserve:4GiB", "hold-peak", "release-idle"]
 OUT_OF_MEMORY = 2
-PAGE = 64  # The largest, in MiB.
+PAGE = 128  # The largest, in MiB.
 
 
 def run(case, *settings, flags=()):

@@ -63,11 +63,12 @@ class Machine {
     outcome_.violations.push_back(std::move(violation));
   }
 
-  void NoteAlive(const LazyGpus::Access& block) {
+  void NoteAlive(const LazyGpus::Access& block, Bytes extent) {
     const std::scoped_lock lock(mutex_);
     auto& alive = alive_[block.device];
-    const auto [entry, added] = alive.emplace(block.range.begin, block.range.end);
-    if (!added || (entry != alive.begin() && std::prev(entry)->second > block.range.begin) ||
+    const auto [entry, added] =
+        alive.emplace(block.range.begin, Alive{block.range.end, block.range.begin + extent});
+    if (!added || (entry != alive.begin() && std::prev(entry)->second.end > block.range.begin) ||
         (std::next(entry) != alive.end() && std::next(entry)->first < block.range.end)) {
       outcome_.violations.emplace_back("live blocks overlap");
     }
@@ -94,6 +95,11 @@ class Machine {
   std::atomic<int64_t> operations = 0;
 
  private:
+  struct Alive {
+    Address end;
+    Address padded_end;
+  };
+
   absl::Status Meddle(const std::string& call);
 
   std::array<std::optional<Arena>, LazyGpus::kDevices> arenas_;
@@ -101,7 +107,7 @@ class Machine {
   std::atomic<bool> calm_ = false;
 
   std::mutex mutex_;
-  std::array<std::map<Address, Address>, LazyGpus::kDevices> alive_;
+  std::array<std::map<Address, Alive>, LazyGpus::kDevices> alive_;
   Dice luck_{options.seed};
   JobOutcome outcome_;
 };
@@ -132,7 +138,7 @@ void Machine::NoteRefusal(int device, Bytes size, const absl::Status& status) {
   Bytes pinned;
   for (const Range page : gpus.device(device).MappedPages()) {
     const auto next = alive_[device].lower_bound(page.end);
-    if (next != alive_[device].begin() && std::prev(next)->second > page.begin) {
+    if (next != alive_[device].begin() && std::prev(next)->second.padded_end > page.begin) {
       pinned += page.size();
     }
   }
@@ -156,7 +162,7 @@ void Machine::Check() {
       Complain(status.ToString());
     }
     Bytes requested;
-    for (const auto& [begin, end] : alive_[device]) requested += end - begin;
+    for (const auto& [begin, block] : alive_[device]) requested += block.end - begin;
     const ArenaUsage usage = arena(device).Usage();
     if (usage.requested != requested || usage.rounding < Bytes()) Complain("the usage is wrong");
     // A page that could not be unmapped lingers until a later try.
@@ -299,6 +305,7 @@ void Worker::Surprise() {
       break;
     case 4:
       gpus_.device(device).capturing = luck_.OneIn(4);
+      if (gpus_.device(device).capturing) arena.AnchorLiveBlocks();
       break;
     case 5:
       if (luck_.OneIn(4)) machine_.EnablePeer(device);
@@ -336,12 +343,12 @@ void Worker::Allocate(std::vector<TestBlock>& into, Dice& dice) {
   Bytes size = dice.UpTo(std::array{KiB(4), MiB(1), MiB(3), machine_.largest_block}[dice.Below(4)]);
   if (dice.OneIn(4)) size = RoundUp(size, MiB(1));
 
-  const absl::StatusOr<Address> address = machine_.arena(device).Allocate(
-      size, block.for_any_stream ? kAnyStream : LazyGpus::IdOf(block.home));
+  const StreamId stream = block.for_any_stream ? kAnyStream : LazyGpus::IdOf(block.home);
+  const absl::StatusOr<Address> address = machine_.arena(device).Allocate(size, stream);
   if (address.ok()) {
     if (*address != RoundDown(*address, Arena::kAlignment)) machine_.Complain("misaligned");
     block.access = {device, {*address, *address + size}, machine_.next_pattern++};
-    machine_.NoteAlive(block.access);
+    machine_.NoteAlive(block.access, Arena::Extent(size, stream));
     gpus_.Write(block.home, block.access);
     into.push_back(std::move(block));
   } else {

@@ -254,7 +254,8 @@ def test_each_mode_opens_what_it_can():
 
 def test_many_pages_need_few_descriptors_and_running_out_loses_nothing():
     job = simulate("""
-        exporter, importer = Process(), Process()
+        # A block that is cut from reserved memory has many pages.
+        exporter, importer = Process(GPUMEM_POLICY="reserve:700MiB"), Process()
         total = exporter(free_bytes)
         kept, first = exporter(share, 4096, 5)
         held = importer(try_open, first)

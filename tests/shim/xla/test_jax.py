@@ -102,8 +102,8 @@ def test_a_loops_steps_are_found_and_its_kept_losses_are_no_leak(cases, loop):
 
 def test_a_state_that_is_not_donated_is_held_twice_and_no_more(cases):
     (summary,) = cases["train_layers"].events("summary")
-    # A third copy would make it 0.68.
-    assert summary["peak_live_bytes"] / summary["peak_held_bytes"] >= 0.95
+    # A third copy would make it 0.68. The plan's last block and one page's rest make it 0.94.
+    assert summary["peak_live_bytes"] / summary["peak_held_bytes"] >= 0.93
 
 
 def test_the_holder_of_a_kept_output_is_not_the_state_born_beside_it(cases):

@@ -1,0 +1,100 @@
+// Decides where the pages for a request come from: new ones, idle ones that move, or new ones in
+// exchange for idle ones. docs/arena.md gives the order of its aims.
+
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "allocator/free_space.h"
+#include "allocator/mapping_budget.h"
+#include "allocator/page_mapper.h"
+#include "allocator/placement.h"
+#include "allocator/timeline.h"
+#include "base/units.h"
+
+namespace gpumem {
+
+struct Request {
+  Bytes size;
+  StreamId stream;  // Small, for a small block.
+  Bytes unused;     // What no block has of the held bytes.
+};
+
+// Every call needs the arena's mutex, and most release it meanwhile. None waits for the device or
+// sets a fence. Those that take a `cut` make it memory that work queued on the request's stream
+// from now on may use.
+class PageSupplier {
+ public:
+  PageSupplier(FreeSpace& free, Timeline& timeline, PageMapper& mapper)
+      : free_(free), timeline_(timeline), mapper_(mapper) {}
+
+  // Moves pages as far as the budget goes, and grows for the rest. kResourceExhausted if that would
+  // leave the device nearly full.
+  absl::Status TakeWithRoom(const Request& request, Cut& cut);
+  // Moves whatever it must.
+  absl::Status TakeWhenFull(const Request& request, Cut& cut);
+
+  // Whether the block would pin no more than its fair share, at the end of `span`.
+  bool FitsFairly(Bytes size, Range span) const;
+  // Whether idle pages that do not suit a block are worth exchanging for new ones now.
+  bool renews() const { return starting_ && !has_spares_ && !budget_.spent(); }
+  // On pages of its own, or a new slab. Idle pages make way for them, or else it fails.
+  bool TakeOnNewPages(const Request& request, bool as_slab, Cut& cut);
+  // On one new page, which can go back to the device as the block does.
+  bool TakeOnOnePage(const Request& request, Cut& cut);
+  // Beside the latest growth, on idle pages if there are any.
+  bool TakeAtFrontier(const Request& request, Cut& cut);
+
+  // Backs `needed`, and perhaps more of the `room` around it, with memory that `stream` may use.
+  // Both are unmapped, and not in the free space. Returns what it has mapped. After a failure, all
+  // of the room is in the free space again.
+  absl::StatusOr<Range> Fill(Range needed, Range room, StreamId stream);
+  // Creates idle pages at such addresses, for `owner`.
+  absl::Status AddSpare(Range range, StreamId owner);
+
+  bool has_spares() const { return has_spares_; }
+
+  void NoteRequested(Bytes size) { budget_.NoteRequested(size); }
+  void NoteStep();
+  void NoteTrim(bool empties_cache);
+
+  // What requests have cost so far, spare pages aside.
+  int64_t pages_moved() const { return pages_moved_; }
+  Bytes created() const { return created_; }
+
+ private:
+  enum class Payer { kBudget, kNobody };
+
+  const PageTable& pages() const { return mapper_.pages(); }
+  Bytes held() const { return mapper_.held(); }
+  // Whether much lies in holes that no move can gather, and one of them would do.
+  bool HasManyHoles(const Request& request) const;
+  bool LeavesRoom(const Placement& placement, Bytes room) const;
+  // `is_state`: the block comes in a run.
+  PageSizes SizesFor(const Request& request, Bytes room, bool is_state) const;
+
+  bool TakeAnyIdle(const Request& request, Search search, Cut& cut);
+  std::optional<Placement> PlaceSmall(Bytes size, std::span<const Range> idle);
+  absl::Status Back(const Placement& placement, StreamId stream, Payer payer, Cut& cut);
+  // Sees to it that at least `size` has been released and not yet replaced.
+  bool ReleaseAhead(Bytes size, StreamId stream);
+  // Releases settled idle pages that add up to at least `wanted`, or none. Returns their sum.
+  Bytes ReleaseSettled(Bytes wanted, StreamId stream, Search search);
+
+  FreeSpace& free_;
+  Timeline& timeline_;
+  PageMapper& mapper_;
+
+  MappingBudget budget_;
+  int64_t pages_moved_ = 0;
+  int64_t guards_seen_ = 0;
+  Bytes created_;
+  bool starting_ = true;  // No step has ended since the start, or since the cache was emptied.
+  bool has_spares_ = false;
+  bool was_trimmed_ = false;
+};
+
+}  // namespace gpumem

@@ -1,0 +1,71 @@
+#include "runtime/free_trimmer.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "runtime/at_exit.h"
+#include "runtime/runtime.h"
+
+namespace gpumem {
+namespace {
+
+// Far less than another process takes to start. A program that asks less often than this loses
+// little by going to the driver each time.
+constexpr std::chrono::milliseconds kPeriod{5};
+
+}  // namespace
+
+FreeTrimmer::FreeTrimmer(const Steward& steward)
+    : steward_(steward), ticker_(kPeriod, [this] { return Tick(); }) {}
+
+void FreeTrimmer::OnAllocated(Device& device, Bytes size, Bytes growth) {
+  Entry& entry = entries_[device.ordinal()];
+  const MutexLock lock(entry.mutex);
+  entry.cache.NoteAllocated(Arena::Extent(size, kAnyStream), growth);
+}
+
+void FreeTrimmer::OnFreed(Device& device, Bytes size) {
+  Entry& entry = entries_[device.ordinal()];
+  entry.device = &device;
+  if (!Update(entry, [&](FreeCache& cache) { cache.NoteFreed(Arena::Extent(size, kAnyStream)); })) {
+    return;
+  }
+  if (!has_thread_.exchange(true)) {
+    // Registered this late so that it runs before the CUDA runtime's own handler.
+    AtExit([](Runtime& runtime) { runtime.driver_blocks().StopThread(); });
+  }
+  // With no thread to end the cache, there is none.
+  if (!ticker_.Start().ok()) {
+    while (Tick()) {
+    }
+  }
+}
+
+bool FreeTrimmer::Update(Entry& entry, absl::FunctionRef<void(FreeCache&)> change) {
+  const Device& device = *entry.device;
+  Arena& arena = *device.arena();
+  const Bytes floor = steward_.FloorOf(device);
+  Bytes excess;
+  {
+    const MutexLock lock(entry.mutex);
+    change(entry.cache);
+    entry.cache.LimitTo(std::clamp(arena.held() - floor, Bytes(), arena.idle()));
+    excess = entry.cache.excess();
+    if (excess == Bytes()) return entry.cache.keeps_much();
+  }
+  const Bytes released = arena.TrimSettled(std::max(arena.held() - excess, floor));
+  const MutexLock lock(entry.mutex);
+  entry.cache.NoteGivenBack(released);
+  return entry.cache.keeps_much();
+}
+
+bool FreeTrimmer::Tick() {
+  bool any_left = false;
+  for (Entry& entry : entries_) {
+    if (entry.device != nullptr)
+      any_left |= Update(entry, [](FreeCache& cache) { cache.EndPeriod(); });
+  }
+  return any_left;
+}
+
+}  // namespace gpumem

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "absl/functional/function_ref.h"
+#include "base/mutex.h"
+#include "base/units.h"
+#include "policies/free_cache.h"
+#include "runtime/device.h"
+#include "runtime/steward.h"
+#include "runtime/ticker.h"
+
+namespace gpumem {
+
+// Gives what cudaFree frees back to the device, as FreeCache decides, but never the policy's floor.
+// It starts a thread once a program has earned a cache. Never waits for a device. Thread-safe.
+class FreeTrimmer {
+ public:
+  explicit FreeTrimmer(const Steward& steward);
+
+  // For the arena's blocks that came from cudaMalloc. `growth` is what the arena grew by.
+  void OnAllocated(Device& device, Bytes size, Bytes growth);
+  void OnFreed(Device& device, Bytes size);
+
+  // It must stop before the driver does.
+  void StopThread() { ticker_.Stop(); }
+
+ private:
+  struct Entry {
+    std::atomic<Device*> device = nullptr;
+    Mutex mutex;  // Never held during a call into the arena.
+    FreeCache cache ABSL_GUARDED_BY(mutex);
+  };
+
+  // Applies `change` and gives the excess back. Returns whether much is still kept.
+  bool Update(Entry& entry, absl::FunctionRef<void(FreeCache&)> change);
+  bool Tick();
+
+  const Steward& steward_;
+  std::array<Entry, kMaxDevices> entries_;
+  std::atomic<bool> has_thread_ = false;
+  Ticker ticker_;
+};
+
+}  // namespace gpumem
