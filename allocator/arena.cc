@@ -29,6 +29,8 @@ absl::StatusOr<Address> Arena::Allocate(Bytes size, StreamId stream) {
       planner_.engaged() ? planner_.Place(extent, UserOf(stream)) : std::nullopt;
   if (planned) {
     block.range = {*planned, *planned + extent};
+  } else if (any_anchored_ && !IsSmall(owner) && heap_.TakeAnchored(extent, owner, block)) {
+    block.anchored = true;
   } else if (!IsSmall(owner) && heap_.TakeIfLasting({extent, owner, idle()}, block)) {
     // It has been given pages that suit it.
   } else if (!heap_.TakeIdle(extent, owner, block)) [[unlikely]] {
@@ -56,8 +58,6 @@ absl::StatusOr<Address> Arena::Allocate(Bytes size, StreamId stream) {
 absl::StatusOr<StreamId> Arena::TakeByMapping(Bytes size, StreamId stream, LiveBlock& block) {
   if (lingering_ != nullptr) GiveLingering();
   const StreamId owner = OwnerFor(size, stream);
-  block.anchored = any_anchored_ && !IsSmall(owner) && heap_.TakeAnchored(size, stream, block);
-  if (block.anchored) return owner;
   const auto request = [&](StreamId among) {
     return Request{IsSmall(among) ? size : RoundUp(size, kLargeAlignment), among, idle()};
   };

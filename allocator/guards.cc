@@ -31,7 +31,10 @@ void Guards::NoteMapped(Range range, bool has_room) {
 void Guards::NoteUnmapped(Range range, bool has_room) {
   const MutexLock lock(mutex_);
   pages_by_end_.erase(pages_by_end_.upper_bound(range.begin), pages_by_end_.upper_bound(range.end));
-  if (guards_.contains(range.end)) any_stray_ |= !RemoveAt(range.end).ok();
+  if (guards_.contains(range.end) && !RemoveAt(range.end).ok()) {
+    guards_.at(range.end).is_stray = true;
+    any_stray_ = true;
+  }
   AddAt(range.begin, has_room);
   ReleaseIfUnused();
 }
@@ -46,9 +49,9 @@ void Guards::ForgetHandles(Range range) {
 
 void Guards::RemoveStrays() {
   const MutexLock lock(mutex_);
-  if (!std::exchange(any_stray_, false)) return;
+  any_stray_ = false;
   for (const auto& [begin, guard] : absl::btree_map<Address, Guard>(guards_)) {
-    if (!pages_by_end_.contains(begin)) any_stray_ |= !RemoveAt(begin).ok();
+    if (guard.is_stray && !RemoveAt(begin).ok()) any_stray_ = true;
   }
   ReleaseIfUnused();
 }

@@ -39,7 +39,7 @@ class Guards {
   // For pages that have left those addresses, and so may be released before they are unmapped.
   void ForgetHandles(Range range);
 
-  // The first removes those that a failure has left behind no run, and the second those that need
+  // The first removes those that a failed call has left behind, and the second those that need
   // the shared page.
   void RemoveStrays();
   void RemoveShared();
@@ -48,11 +48,13 @@ class Guards {
   // These take no lock. The second counts the guards ever mapped.
   Bytes held() const { return held_; }
   int64_t added() const { return added_; }
+  bool any_stray() const { return any_stray_; }
 
  private:
   struct Guard {
     Address end;
     bool is_shared = false;
+    bool is_stray = false;  // Its run has gone.
   };
 
   // Adds one after the page that ends at `address`, if there is one and it ends a run.
@@ -66,8 +68,8 @@ class Guards {
   absl::btree_map<Address, MappedPage> pages_by_end_ ABSL_GUARDED_BY(mutex_);
   absl::btree_map<Address, Guard> guards_ ABSL_GUARDED_BY(mutex_);
   int64_t sharing_ ABSL_GUARDED_BY(mutex_) = 0;
-  bool any_stray_ ABSL_GUARDED_BY(mutex_) = false;
   std::optional<Page> shared_page_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<bool> any_stray_ = false;
   std::atomic<Bytes> held_;
   std::atomic<int64_t> added_ = 0;
 };

@@ -19,17 +19,25 @@ std::unique_lock<std::shared_mutex> PageHeap::StopRemapping() {
 bool PageHeap::TakeApart(const Request& request, Cut& cut) {
   if (supplier_.has_spares()) return false;
   const auto take_idle = [&] {
+    CollectHeld();
     const Range span = free_.BestFit(request.size, kAnyStream);
-    // A loop's blocks of varying sizes should find each other's pages, yet not pin much.
-    return !span.empty() && span.end == RoundDown(span.end, Page::kSmallest) &&
-           pages().Touched({span.end - request.size, span.end}).size() <=
-               std::max(request.size * 4, PageSizes::kSharedSegment * 2) &&
+    if (span.empty() || span.end != RoundDown(span.end, Page::kSmallest)) return false;
+    // A loop's blocks of varying sizes should find each other's pages. But the rest of such a page
+    // can neither move nor go back, so all that is pinned must stay a small part of the device.
+    const Bytes rest = pages().Touched({span.end - request.size, span.end}).size() - request.size;
+    return (rest == Bytes() || rest + Scraps() <= mapper_.ceiling() / 256) &&
            free_.TakeBestFit(request.size, kAnyStream, cut);
   };
   if (take_idle()) return true;
   const auto beside_others = BeginRemapping();
   CatchUp(kAnyStream);
   return take_idle() || supplier_.TakeOnOnePage(request, cut);
+}
+
+bool PageHeap::TakeAnchored(Bytes size, StreamId stream, Cut& cut) {
+  const Range ordinary = free_.BestFit(size, stream);
+  return (ordinary.empty() || free_.BestFit(size, Anchored(stream)).size() < ordinary.size()) &&
+         free_.TakeBestFit(size, Anchored(stream), cut);
 }
 
 bool PageHeap::TakeInRun(const Request& request, Cut& cut) {

@@ -42,9 +42,8 @@ class PageHeap {
     supplier_.NoteRequested(size);
     return free_.TakeBestFit(size, stream, cut) || TakeFromOthers(size, stream, cut);
   }
-  bool TakeAnchored(Bytes size, StreamId stream, Cut& cut) {
-    return free_.TakeBestFit(size, Anchored(stream), cut);
-  }
+  // Only where an anchored span is the best fit.
+  bool TakeAnchored(Bytes size, StreamId stream, Cut& cut);
   // For each large block, first. Places one that may outlive its neighbours on pages that suit it:
   // a block from cudaMalloc, or of a run (see RunDetector). Never waits. If it fails, the others
   // may yet succeed.

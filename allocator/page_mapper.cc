@@ -89,7 +89,13 @@ absl::Status PageMapper::Back(const Placement& placement, StreamId stream) {
   }
   pages_created_ += std::ssize(pages) - placement.moved;
   in_pages_ = in_pages_.load() + placement.created;
-  quarantine_.insert(quarantine_.end(), donor_spans.begin(), donor_spans.end());
+  for (const Span& old : donor_spans) {
+    if (FollowsABlock(old.range.begin)) {
+      left_mapped_.push_back(old);
+    } else {
+      quarantine_.push_back(old);
+    }
+  }
   // Work queued on a moved page's old address is pending at its new one too.
   const Epoch epoch = LatestEpoch(donor_spans);
   free_.Insert({{extent.begin, placement.block.begin}, stream, epoch});
@@ -114,35 +120,40 @@ absl::Status PageMapper::CreatePages(const Placement& placement,
   return absl::OkStatus();
 }
 
+absl::Status PageMapper::ClaimFromGuards(const Placement& placement,
+                                         const std::vector<std::optional<Page>>& pages) {
+  std::vector<Guards::MappedPage> claimed;
+  for (size_t i = 0; i < pages.size(); ++i) {
+    claimed.push_back({placement.pieces[i].range});
+    if (const std::optional<Page>& page = pages[i]; page && placement.guarded) {
+      claimed.back().handle = page->handle();
+    }
+  }
+  return guards_.Claim(claimed);
+}
+
 PageMapper::Mapping PageMapper::MapPages(const Placement& placement,
                                          std::vector<std::optional<Page>>& pages, bool has_room) {
   const Range all{placement.pieces.front().range.begin, placement.pieces.back().range.end};
   Mapping result{CreatePages(placement, pages), {all.begin, all.begin}};
-  if (result.status.ok()) {
-    std::vector<Guards::MappedPage> claimed;
-    for (size_t i = 0; i < pages.size(); ++i) {
-      claimed.push_back({placement.pieces[i].range});
-      if (placement.guarded) claimed.back().handle = pages[i]->handle();
-    }
-    result.status = guards_.Claim(claimed);
+  if (result.status.ok()) result.status = ClaimFromGuards(placement, pages);
+  const bool claimed = result.status.ok();
+  for (size_t i = 0; i < pages.size() && result.status.ok(); ++i) {
+    result.status = driver_.Map(placement.pieces[i].range, *pages[i]);
+    if (result.status.ok()) result.mapped.end = placement.pieces[i].range.end;
   }
-  if (result.status.ok()) {
-    for (size_t i = 0; i < pages.size() && result.status.ok(); ++i) {
-      result.status = driver_.Map(placement.pieces[i].range, *pages[i]);
-      if (result.status.ok()) result.mapped.end = placement.pieces[i].range.end;
-    }
-    if (result.status.ok()) result.status = driver_.GrantAccess(all);
-    if (!result.status.ok()) guards_.ForgetHandles(all);
-    if (result.mapped != all) guards_.NoteUnmapped({result.mapped.end, all.end}, has_room);
-  }
+  if (result.status.ok()) result.status = driver_.GrantAccess(all);
+
   if (result.status.ok()) {
     for (const auto& [range, donor] : placement.pieces) {
       if (donor) guards_.ForgetHandles({*donor, *donor + range.size()});
     }
     guards_.NoteMapped(all, has_room);
+    return result;
   }
-
-  for (size_t i = 0; i < pages.size() && !result.status.ok(); ++i) {
+  guards_.ForgetHandles(all);
+  if (claimed && result.mapped != all) guards_.NoteUnmapped({result.mapped.end, all.end}, has_room);
+  for (size_t i = 0; i < pages.size(); ++i) {
     if (!placement.pieces[i].donor) pages[i].reset();
   }
   return result;
@@ -155,9 +166,31 @@ Page PageMapper::Detach(Address address, std::vector<Span>& old_spans) {
   return page;
 }
 
+bool PageMapper::FollowsABlock(Address address) const {
+  constexpr Bytes kFurthestOverread = KiB(128);
+  if (pages_.Around(address - Bytes(1)).empty()) return false;
+  const std::optional<Span> below = free_.Find({address - kFurthestOverread, address});
+  return !below || !below->SettledBy(timeline_.PollSettled());
+}
+
+void PageMapper::QuarantineLeftMapped() {
+  quarantine_.insert(quarantine_.end(), left_mapped_.begin(), left_mapped_.end());
+  left_mapped_.clear();
+}
+
 Epoch PageMapper::LatestInQuarantine() const { return LatestEpoch(quarantine_); }
 
 void PageMapper::UnmapSettled() {
+  // A few in turn, so that a call takes the same time however many there are.
+  for (size_t count = std::min<size_t>(left_mapped_.size(), 4); count > 0; --count) {
+    const Span old = left_mapped_.front();
+    left_mapped_.pop_front();
+    if (FollowsABlock(old.range.begin)) {
+      left_mapped_.push_back(old);
+    } else {
+      quarantine_.push_back(old);
+    }
+  }
   const Epoch settled = timeline_.PollSettled();
   FreeSpace ready;  // Joins neighbours, so that one call unmaps them.
   std::erase_if(quarantine_, [&](const Span& span) {
@@ -177,6 +210,7 @@ void PageMapper::UnmapSettled() {
       quarantine_.push_back(span);
     }
   }
+  if (guards_.any_stray()) Unlocked(mutex_, [&] { guards_.RemoveStrays(); });
 }
 
 Bytes PageMapper::Release(std::span<const Range> pages) {
@@ -190,14 +224,12 @@ Bytes PageMapper::Release(std::span<const Range> pages) {
   in_pages_ = in_pages_.load() - total;
   pages_released_ += std::ssize(released);
   in_transit_ += total;
+  QuarantineLeftMapped();  // An old address would keep a released page's memory.
   Unlocked(mutex_, [&] {
     for (const Range page : pages) guards_.ForgetHandles(page);
   });
   UnmapSettled();
-  Unlocked(mutex_, [&] {
-    released.clear();
-    guards_.RemoveStrays();
-  });
+  Unlocked(mutex_, [&] { released.clear(); });
   in_transit_ -= total;
   return total;
 }

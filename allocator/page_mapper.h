@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
 #include <optional>
 #include <span>
 #include <vector>
@@ -90,9 +91,14 @@ class PageMapper {
   // Removes the idle page at `address` from the table, and its addresses into `old_spans`.
   Page Detach(Address address, std::vector<Span>& old_spans);
   bool HasRoomForGuards() const;
-  // These two run with the mutex released. `pages` has a place for each piece. It comes with the
+  // Whether work on a block may read a little way past `address`.
+  bool FollowsABlock(Address address) const;
+  void QuarantineLeftMapped();
+  // These three run with the mutex released. `pages` has a place for each piece. It comes with the
   // donors, and after a failure holds only them again.
   absl::Status CreatePages(const Placement& placement, std::vector<std::optional<Page>>& pages);
+  absl::Status ClaimFromGuards(const Placement& placement,
+                               const std::vector<std::optional<Page>>& pages);
   Mapping MapPages(const Placement& placement, std::vector<std::optional<Page>>& pages,
                    bool has_room);
 
@@ -106,6 +112,9 @@ class PageMapper {
   Guards guards_{driver_, addresses_};
   PageTable pages_;
   std::vector<Span> quarantine_;  // Whole pages, waiting to be unmapped.
+  // Old addresses that serve as guards. Exchanging one for a guard would leave a moment in which
+  // a running kernel's read faults.
+  std::deque<Span> left_mapped_;
   Bytes in_transit_;  // Pages that are being created or released count against the limit.
   int64_t pages_created_ = 0;
   int64_t pages_released_ = 0;

@@ -90,8 +90,15 @@ bool PageSupplier::TakeOnNewPages(const Request& request, bool as_slab, Cut& cut
 }
 
 bool PageSupplier::TakeOnOnePage(const Request& request, Cut& cut) {
-  const Bytes room =
-      request.unused >= Page::kSmallest * 2 ? mapper_.QueryRoom() : mapper_.ceiling() - held();
+  if (request.unused >= Page::kSmallest) {
+    // The driver would have had the idle pages back already.
+    const Bytes missing = request.size + mapper_.ceiling() / 128 - mapper_.QueryRoom();
+    if (missing > Bytes()) {
+      const Search all{.thorough = true};
+      const Bytes idle = TotalSize(FindIdlePages(free_, pages(), kAnyStream, all));
+      if (idle > Bytes()) ReleaseSettled(std::min(missing, idle), kAnyStream, all);
+    }
+  }
   if (free_.BestFit(request.size, kUnmapped).empty() && !mapper_.AddAddresses(request.size).ok()) {
     return false;
   }
@@ -100,7 +107,7 @@ bool PageSupplier::TakeOnOnePage(const Request& request, Cut& cut) {
   Placement placement =
       PlaceAt({vacancy.end - request.size, vacancy.end}, {.sizes = {.largest = request.size}});
   placement.guarded = false;  // Nor has the driver's own block anything past its pages.
-  return LeavesRoom(placement, room) && Back(placement, kAnyStream, Payer::kNobody, cut).ok();
+  return Back(placement, kAnyStream, Payer::kNobody, cut).ok();
 }
 
 bool PageSupplier::TakeAtFrontier(const Request& request, Cut& cut) {
@@ -135,7 +142,7 @@ absl::StatusOr<Range> PageSupplier::Fill(Range needed, Range room, StreamId stre
   }
   free_.Insert({placement.block, kUnmapped});
   Cut cut;
-  const absl::Status status = Back(placement, stream, Payer::kBudget, cut);
+  absl::Status status = Back(placement, stream, Payer::kBudget, cut);
   if (status.ok()) return placement.block;
   free_.InsertAround(placement.block, {room, kUnmapped});
   return status;

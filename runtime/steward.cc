@@ -204,12 +204,12 @@ void Steward::Tick() {
   });
 }
 
-void Steward::KeepHeadroom(const Device& device) {
+void Steward::KeepHeadroom(const Device& device) const {
   if (settings_.headroom) LeaveFree(device, HeadroomOf(device));
 }
 
 // The floor is spared, or a neighbour could wear it away by filling the headroom again and again.
-void Steward::LeaveFree(const Device& device, Bytes wanted) {
+void Steward::LeaveFree(const Device& device, Bytes wanted) const {
   Arena* arena = device.arena();
   if (arena == nullptr || arena->idle() < Page::kSmallest) return;
   const Bytes missing = wanted - device.Free().value_or(device.total());
@@ -222,7 +222,7 @@ void Steward::EmptyCache() {
   ForEachWard([&](Ward& /*ward*/, Device& device) { EmptyCache(device); });
 }
 
-void Steward::EmptyCache(const Device& device, Bytes keep) {
+void Steward::EmptyCache(const Device& device, Bytes keep) const {
   if (Arena* arena = device.arena()) arena->Trim(std::max(FloorOf(device), keep));
 }
 

@@ -51,13 +51,13 @@ class Steward {
 
   // Give idle memory back, except the policy's floor, or `keep` if that is more.
   void EmptyCache();
-  void EmptyCache(const Device& device, Bytes keep = {});
+  void EmptyCache(const Device& device, Bytes keep = {}) const;
   // Gives all idle memory back.
   void ReleaseIdle();
   // Gives back idle memory that lies in the headroom, and that no work is using.
-  void KeepHeadroom(const Device& device);
+  void KeepHeadroom(const Device& device) const;
   // Gives back idle memory that no work is using, until the device has `wanted` free.
-  void LeaveFree(const Device& device, Bytes wanted);
+  void LeaveFree(const Device& device, Bytes wanted) const;
 
   // Runs a driver call that takes memory outside the arena: `size`, or with none an amount that
   // only the driver knows. If the device is full, gives idle memory back and runs it again.

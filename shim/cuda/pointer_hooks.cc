@@ -64,6 +64,11 @@ class Pointer {
     }
     if (block_) {
       context_ = block_->context;
+      // A framework's own allocator would show its whole pool, which a network card can register.
+      if (is_cached && block_->pool != nullptr) {
+        block_->range.end =
+            block_->range.begin + Arena::Extent(block_->range.size(), kUnknownStream);
+      }
     } else if (is_cached) {
       context_ = runtime.contexts().PrimaryHandle(device->ordinal());
     } else {

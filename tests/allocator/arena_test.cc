@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <future>
@@ -108,10 +109,14 @@ TEST_F(ArenaTest, AMovedPagesOldAddressStaysMappedAndUnusedUntilItsWorkEnds) {
   for (int i = 0; i < 3; ++i) EXPECT_NE(Allocate(kPage).range.begin, old.range.begin);
   EXPECT_EQ(device.calls["Unmap"], 0);
 
+  // It stays for as long as the block below it, which may be read past its end.
   device.FinishAll();
-  EXPECT_EQ(Allocate(kPage).range.begin, old.range.begin);
-  const auto guards = std::ssize(arena.ListRanges());
-  EXPECT_EQ(device.mappings(), arena.held() / kPage + guards);
+  EXPECT_NE(Allocate(kPage).range.begin, old.range.begin);
+  arena.Free(old.range.begin - kPage);
+  device.FinishAll();
+  arena.Trim(Bytes());
+  EXPECT_TRUE(
+      std::ranges::none_of(device.MappedPages(), [&](Range page) { return page == old.range; }));
 }
 
 TEST_F(ArenaTest, GrowsRatherThanGiveBusyMemoryToAnotherStream) {

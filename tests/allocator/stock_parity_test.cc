@@ -187,6 +187,20 @@ TEST(ReadsPastTheEnd, ReachMemoryAfterGrowthMovesAndTrims) {
   }
 }
 
+TEST(ReadsPastTheEnd, ThatAreQueuedOutlastTheMoveOfThePageThatTheyReach) {
+  Rig rig(GiB(80));
+  const Rig::Block freed = rig.Allocate(MiB(64));
+  const Rig::Block live = rig.Allocate(MiB(32));
+  ASSERT_EQ(live.range.end, freed.range.begin);
+  rig.Free(freed);
+  const Rig::Block moved = rig.Allocate(MiB(100));
+  ASSERT_TRUE(rig.device.Overlap(moved.range, freed.range));
+  rig.device.FinishAll();
+  rig.device.Use(moved.id, {live.range.end, live.range.end + Bytes(16)}, kA);
+  rig.Allocate(MiB(100));
+  rig.ExpectSound();
+}
+
 TEST(ReadsPastTheEnd, TakeAPageOnlyForAShortGapAndGiveItUpForTheLastBlock) {
   Rig rig(GiB(16));
   const Rig::Block first = rig.Allocate(MiB(24));
@@ -227,10 +241,29 @@ TEST(Graphs, AFreedBlockKeepsItsPlaceAndBytesUntilTheDeviceIsFull) {
 
 TEST(Graphs, AFreedBlockServesARequestThatFitsInItRatherThanGrowth) {
   Rig rig(GiB(80));
-  const Rig::Block table = rig.Allocate(MiB(16));
+  const Blocks model = AllocateMany(rig, 40, MiB(16));
   rig.arena.AnchorLiveBlocks();
-  rig.Free(table);
-  EXPECT_EQ(rig.Allocate(MiB(16)).range, table.range);
+  for (const Rig::Block& block : model) rig.Free(block);
+  AllocateMany(rig, 20, MiB(32));
+  EXPECT_EQ(rig.arena.held(), MiB(640));
+}
+
+TEST(CudaMalloc, ABlockDoesNotPinAMuchLargerOnesPage) {
+  for (const Bytes scratch : {GiB(40), GiB(75)}) {
+    Rig rig(GiB(80));
+    rig.arena.Free(rig.arena.Allocate(scratch, kAnyStream).value(), kAnyStream);
+    ASSERT_TRUE(rig.arena.Allocate(GiB(10), kAnyStream).ok());
+    EXPECT_TRUE(rig.arena.Allocate(GiB(70), kAnyStream).ok());
+    rig.ExpectSound();
+  }
+}
+
+TEST(CudaMalloc, ALoopOfVaryingSizesReusesOnePage) {
+  Rig rig(GiB(80));
+  for (int mib = 200; mib > 2; mib -= 7) {
+    rig.arena.Free(rig.arena.Allocate(MiB(mib), kAnyStream).value(), kAnyStream);
+  }
+  EXPECT_EQ(rig.device.calls["CreatePage"], 1);
 }
 
 TEST(Alignment, LargeBlocksHaveWholeHostPagesAndCudaMallocsWholeDevicePages) {

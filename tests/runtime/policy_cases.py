@@ -235,6 +235,19 @@ def calls_on_a_full_card():
     finish(seen)
 
 
+def freed_with_cuda_free():
+    def cycle():
+        call("cuMemFree_v2", make("cuMemAlloc_v2", 6144 * MIB))
+
+    start()
+    cycle()
+    seen = {"at once": taken(), "has thread": "gpumem" in threads()}
+    for _ in range(300):
+        cycle()
+    wait_until(lambda: taken() <= seen["at once"])
+    finish(seen | {"after a loop": taken()})
+
+
 def managed_beside_idle_memory():
     start()
     use(7168)

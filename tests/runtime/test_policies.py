@@ -129,6 +129,12 @@ def test_a_call_that_needs_memory_fails_only_once_idle_memory_has_gone(call):
     assert job.result[call] == [OUT_OF_MEMORY, 0]
 
 
+@pytest.mark.parametrize(("policy", "kept"), [("grow", 0), ("reserve:4GiB", 4096)])
+def test_what_cuda_free_frees_goes_back_unless_a_loop_is_taking_it_again(policy, kept):
+    job = run("freed_with_cuda_free", f"GPUMEM_POLICY={policy}")
+    assert job.result == {"at once": about(kept), "has thread": False, "after a loop": about(kept)}
+
+
 def test_idle_memory_makes_way_for_managed_memory():
     beside_a_little, beside_much = run("managed_beside_idle_memory").result
     assert beside_a_little == 7168

@@ -43,6 +43,23 @@ def tensors_freed_during_a_capture():
     return [copied, torch.cuda.memory_allocated() - before < MIB, block(1800 * MIB).numel()]
 
 
+def a_graph_reads_a_table_that_was_freed_since():
+    torch.cuda.empty_cache()
+    table, target = block(16 * MIB), block(8)
+    table[-8:].copy_(torch.arange(8, dtype=torch.uint8))
+    graph = torch.cuda.CUDAGraph()
+    with capture(graph):
+        target.copy_(table[-8:])
+    table = block(32 * MIB)
+    seen = []
+    for size in (48, 64, 96):
+        other = block(size * MIB)
+        other[-8:].copy_(torch.full((8,), 9, dtype=torch.uint8))
+        graph.replay()
+        seen.append(target.tolist())
+    return seen
+
+
 def a_capture_takes_the_arenas_idle_memory():
     block(1536 * MIB)
     graph = torch.cuda.CUDAGraph()

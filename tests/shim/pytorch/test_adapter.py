@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support.jobs import GIB, MIB, simulate
+from support.jobs import GIB, MIB, python, simulate
 
 CASES = Path(__file__).with_name("cases.py")
 # Their results do not depend on who serves the memory.
@@ -157,3 +157,17 @@ def test_an_allocator_that_is_not_recognised_is_only_observed(tmp_path):
     job = run_cases("tensors", env={"PYTHONPATH": str(tmp_path)})
     assert job.result["tensors"] == {"round_trip": True, "native": 3, "empty_is_null": True}
     assert_only_observes(job, "it has no symbol table")
+
+
+def test_a_tensor_of_the_function_that_starts_cuda_dies_without_the_collector():
+    source = """
+        import gc, torch
+
+        def first_use():
+            tensor = torch.empty(1 << 20, device="cuda")
+
+        gc.disable()
+        first_use()
+        print(torch.cuda.memory_allocated())
+        """
+    assert simulate(python(source)).result == 0

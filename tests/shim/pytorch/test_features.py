@@ -5,6 +5,7 @@ from shim.pytorch.comparison import compare
 
 SAME_AS_STOCK = [
     "tensors_freed_during_a_capture",
+    "a_graph_reads_a_table_that_was_freed_since",
     "a_tensor_takes_a_dead_graphs_memory",
     "graphs_that_share_a_pool",
     "pool_that_lends_its_memory",
@@ -48,6 +49,7 @@ def test_it_is_as_without_the_library(runs, case):
 def test_the_cases_see_what_they_compare(runs):
     ours, _ = runs
     assert ours.mode == "replace"
+    assert ours["a_graph_reads_a_table_that_was_freed_since"] == [list(range(8))] * 3
     assert ours["graphs_that_share_a_pool"] == list(range(8, 16))
     assert ours["copies_between_devices"] == [True, True]
     assert ours["data_parallel"][:2] == [list(range(8)), list(range(0, 16, 2))]

@@ -45,6 +45,17 @@ def is_legacy_ipc_capable():
     return capable.value == 1
 
 
+def range_of_an_odd_buffer():
+    array = jnp.ones(3_000_001, jnp.uint8).block_until_ready()
+    base, size = ctypes.c_uint64(), ctypes.c_size_t()
+    address = ctypes.c_uint64(array.unsafe_buffer_pointer())
+    cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    assert cuda.cuCtxSetCurrent(context) == 0
+    assert cuda.cuMemGetAddressRange_v2(ctypes.byref(base), ctypes.byref(size), address) == 0
+    return base.value, size.value
+
+
 def result_of_asking_about_a_freed_buffer():
     """XLA aborts if the driver cannot name the device at either end of a copy."""
     array = of_size(1).block_until_ready()
@@ -190,6 +201,7 @@ def describe():
             "stats": jax.devices()[0].memory_stats(),
             "scratch": compiled.memory_analysis().temp_size_in_bytes,
             "legacy_ipc": is_legacy_ipc_capable(),
+            "odd_range": range_of_an_odd_buffer(),
             "query": result_of_asking_about_a_freed_buffer(),
             "allocator variable": os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR"),
         }

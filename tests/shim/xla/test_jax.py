@@ -64,6 +64,11 @@ def test_a_buffer_is_not_one_of_which_nccls_registration_demands_a_handle(cases)
     assert cases["describe"].result["legacy_ipc"]
 
 
+def test_a_large_buffers_range_is_whole_host_pages_as_a_dma_buf_needs(cases):
+    base, size = cases["describe"].result["odd_range"]
+    assert (base % 4096, size % 4096) == (0, 0) and size >= 3_000_001
+
+
 def test_idle_memory_counts_as_free_despite_xlas_release_threshold(cases):
     # Another thread may free a buffer between the two readings.
     assert cases["train"].result["spare"] <= 0
