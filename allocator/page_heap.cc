@@ -25,7 +25,7 @@ bool PageHeap::TakeApart(const Request& request, Cut& cut) {
     // A loop's blocks of varying sizes should find each other's pages. But the rest of such a page
     // can neither move nor go back, so all that is pinned must stay a small part of the device.
     const Bytes rest = pages().Touched({span.end - request.size, span.end}).size() - request.size;
-    return (rest == Bytes() || rest + Scraps() <= mapper_.ceiling() / 256) &&
+    return (rest == Bytes() || rest + Scraps() <= supplier_.TolerableWaste()) &&
            free_.TakeBestFit(request.size, kAnyStream, cut);
   };
   if (take_idle()) return true;

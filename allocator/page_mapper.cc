@@ -50,6 +50,8 @@ Bytes PageMapper::QueryRoom() {
 bool PageMapper::HasRoomForGuards() const { return ceiling() - held() - in_transit_ >= MiB(64); }
 
 void PageMapper::DropGuards() {
+  QuarantineLeftMapped();  // First, since unmapping them would add guards again.
+  UnmapSettled();
   Unlocked(mutex_, [&] { guards_.RemoveShared(); });
 }
 

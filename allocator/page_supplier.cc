@@ -91,13 +91,13 @@ bool PageSupplier::TakeOnNewPages(const Request& request, bool as_slab, Cut& cut
 
 bool PageSupplier::TakeOnOnePage(const Request& request, Cut& cut) {
   if (request.unused >= Page::kSmallest) {
-    // The driver would have had the idle pages back already.
-    const Bytes missing = request.size + mapper_.ceiling() / 128 - mapper_.QueryRoom();
-    if (missing > Bytes()) {
-      const Search all{.thorough = true};
-      const Bytes idle = TotalSize(FindIdlePages(free_, pages(), kAnyStream, all));
-      if (idle > Bytes()) ReleaseSettled(std::min(missing, idle), kAnyStream, all);
-    }
+    // The driver would have had the idle pages back already, so only a few stay beside a new one.
+    const Bytes missing = request.size - mapper_.QueryRoom();
+    const Bytes surplus = std::min(request.size, request.unused - TolerableWaste());
+    const Search all{.thorough = true};
+    const Bytes idle = TotalSize(FindIdlePages(free_, pages(), kAnyStream, all));
+    const Bytes wanted = std::min(std::max(missing, surplus), idle);
+    if (wanted > Bytes()) ReleaseSettled(wanted, kAnyStream, all);
   }
   if (free_.BestFit(request.size, kUnmapped).empty() && !mapper_.AddAddresses(request.size).ok()) {
     return false;

@@ -45,6 +45,8 @@ class PageSupplier {
   bool TakeOnNewPages(const Request& request, bool as_slab, Cut& cut);
   // On one new page, which can go back to the device as the block does.
   bool TakeOnOnePage(const Request& request, Cut& cut);
+  // What such blocks may hold beyond the driver's own, so that a loop can reuse their pages.
+  Bytes TolerableWaste() const { return mapper_.ceiling() / 256; }
   // Beside the latest growth, on idle pages if there are any.
   bool TakeAtFrontier(const Request& request, Cut& cut);
 

@@ -258,6 +258,14 @@ TEST(CudaMalloc, ABlockDoesNotPinAMuchLargerOnesPage) {
   }
 }
 
+TEST(CudaMalloc, IdlePagesThatSuitNoBlockDoNotPileUp) {
+  Rig rig(GiB(80));
+  for (int gib = 1; gib <= 10; ++gib) {
+    rig.arena.Free(rig.arena.Allocate(GiB(gib), kAnyStream).value(), kAnyStream);
+    EXPECT_EQ(rig.arena.held(), GiB(gib));
+  }
+}
+
 TEST(CudaMalloc, ALoopOfVaryingSizesReusesOnePage) {
   Rig rig(GiB(80));
   for (int mib = 200; mib > 2; mib -= 7) {

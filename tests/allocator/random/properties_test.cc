@@ -64,6 +64,12 @@ TEST(RandomJobs, WithIdlePagesTooLargeForTheAddressesLeft) {
   EXPECT_THAT(RunRandomJob(options).violations, testing::IsEmpty());
 }
 
+TEST(RandomJobs, WithAGuardThatComesBackOnAFullDevice) {
+  const JobOptions options{
+      .seed = 434, .operations = 10'000, .repeating = true, .faults = true, .check_period = 64};
+  EXPECT_THAT(RunRandomJob(options).violations, testing::IsEmpty());
+}
+
 TEST(RandomJobs, OnSeveralThreadsWithFewAddresses) {
   ExpectSafeAndLossless({.threads = 3, .few_addresses = true});
 }

@@ -184,7 +184,9 @@ JobOutcome Machine::Finish() {
     if (everything.ok()) {
       arena(device).Free(*everything, kAnyStream);
     } else {
-      Complain("the whole of an empty device was refused");
+      Complain(absl::StrCat(
+          "the whole of an empty device was refused: ", everything.status().message(), ", with ",
+          Format(arena(device).held()), " in the arena and ", Format(gpu.held()), " taken"));
     }
     arena(device).WaitForAllStreams().IgnoreError();
     arena(device).Trim(Bytes());
