@@ -48,7 +48,7 @@ class MappingBudget {
 
   // The device takes longer to fill a block than this lets the driver take, by a hundred times. It
   // lets a long job go on moving a few pages.
-  void NoteRequested(Bytes size) { requested_ += size; }
+  void NoteRequested(Bytes size) { requested_ = std::min(requested_ + size, GiB(1 << 20)); }
   void CollectEarnings() {
     constexpr Time kEachGiB = std::chrono::microseconds(3);
     const Time earned = kEachGiB * (requested_ / GiB(1));

@@ -110,7 +110,8 @@ class PageHeap {
 
   // While the result lives, no other thread has pages out of the table, as the next three need.
   std::unique_lock<std::shared_mutex> StopRemapping();
-  // What is held and can serve no large block: the free parts of pages that are partly in use.
+  // What is held and can neither move nor be released: the free parts of pages that are partly in
+  // use.
   Bytes Scraps();
   // These are in address order.
   std::vector<Range> MappedRuns() const { return pages().Runs(); }
@@ -147,7 +148,7 @@ class PageHeap {
   bool TakeInRun(const Request& request, Cut& cut);
   absl::Status TakeWhenFull(const Request& request, Cut& cut);
   bool WouldBorrowUnfairly(Bytes size, StreamId stream) const;
-  Bytes Reusable() const;
+  Bytes Reusable() const;  // The sum of the free spans that have memory.
 
   void CollectHeld();
   void CatchUp(StreamId stream);

@@ -183,13 +183,17 @@ bool PageSupplier::LeavesRoom(const Placement& placement, Bytes room) const {
 
 PageSizes PageSupplier::SizesFor(const Request& request, Bytes room, bool is_state) const {
   PageSizes sizes = PageSizes::For(request.size, held(), budget_.spent());
-  if (is_state && !budget_.comfortable()) sizes.largest = std::max(sizes.largest, MiB(64));
+  if (!budget_.comfortable()) {
+    // What is left of the budget goes to moves and exchanges, rather than to more pages.
+    if (is_state) sizes.largest = std::max(sizes.largest, MiB(64));
+    if (std::exchange(sizes.bridges, false)) sizes.largest_shared = Bytes();
+  }
   // Temporaries are cut from one another's pages, and what that wastes decides whether a job fits
   // at its peak. So their pages shrink as the device fills, whatever the budget; but not in a job
   // that gives memory back and would pay for them again and again.
   if (room < mapper_.ceiling() / 2 && !is_state && !was_trimmed_) sizes.LimitTo(room / 1024);
+  // Other pages shrink less, and only while there is time for it.
   if (is_state ? budget_.comfortable() : !budget_.spent()) sizes.LimitTo(room / 512);
-  if (!budget_.comfortable() && std::exchange(sizes.bridges, false)) sizes.largest_shared = Bytes();
   if (budget_.ample() && !is_state) sizes.LimitTo(std::max(MiB(16), request.size / 16));
   // Fine pages pin little, so there is no reason to leave the rest of one unused.
   if (!is_state && sizes.largest <= PageSizes::kLeastAlone) sizes = {sizes.largest, sizes.smallest};
