@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <cstdlib>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -102,6 +103,10 @@ int FailUnmodelled(const char* function) {
 }
 
 GPUSIM_EXPORT nvmlReturn_t nvmlInit_v2() {
+  // This library is not instrumented, so TSan does not see that the guard of a local static
+  // orders threads. It does see call_once.
+  static std::once_flag opened;
+  std::call_once(opened, Machine::Current);
   if (Machine::Current() == nullptr) return NVML_ERROR_DRIVER_NOT_LOADED;
   ++users;
   return NVML_SUCCESS;
