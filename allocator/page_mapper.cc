@@ -91,13 +91,7 @@ absl::Status PageMapper::Back(const Placement& placement, StreamId stream) {
   }
   pages_created_ += std::ssize(pages) - placement.moved;
   in_pages_ = in_pages_.load() + placement.created;
-  for (const Span& old : donor_spans) {
-    if (FollowsABlock(old.range.begin)) {
-      left_mapped_.push_back(old);
-    } else {
-      quarantine_.push_back(old);
-    }
-  }
+  for (const Span& old : donor_spans) Retire(old);
   // Work queued on a moved page's old address is pending at its new one too.
   const Epoch epoch = LatestEpoch(donor_spans);
   free_.Insert({{extent.begin, placement.block.begin}, stream, epoch});
@@ -175,6 +169,14 @@ bool PageMapper::FollowsABlock(Address address) const {
   return !below || !below->SettledBy(timeline_.PollSettled());
 }
 
+void PageMapper::Retire(const Span& old) {
+  if (FollowsABlock(old.range.begin)) {
+    left_mapped_.push_back(old);
+  } else {
+    quarantine_.push_back(old);
+  }
+}
+
 void PageMapper::QuarantineLeftMapped() {
   quarantine_.insert(quarantine_.end(), left_mapped_.begin(), left_mapped_.end());
   left_mapped_.clear();
@@ -187,11 +189,7 @@ void PageMapper::UnmapSettled() {
   for (size_t count = std::min<size_t>(left_mapped_.size(), 4); count > 0; --count) {
     const Span old = left_mapped_.front();
     left_mapped_.pop_front();
-    if (FollowsABlock(old.range.begin)) {
-      left_mapped_.push_back(old);
-    } else {
-      quarantine_.push_back(old);
-    }
+    Retire(old);
   }
   const Epoch settled = timeline_.PollSettled();
   FreeSpace ready;  // Joins neighbours, so that one call unmaps them.

@@ -93,6 +93,8 @@ class PageMapper {
   bool HasRoomForGuards() const;
   // Whether work on a block may read a little way past `address`.
   bool FollowsABlock(Address address) const;
+  // Leaves a moved page's old address mapped if it serves as a guard, and quarantines it if not.
+  void Retire(const Span& old);
   void QuarantineLeftMapped();
   // These three run with the mutex released. `pages` has a place for each piece. It comes with the
   // donors, and after a failure holds only them again.

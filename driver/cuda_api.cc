@@ -46,6 +46,8 @@ std::unique_ptr<CudaApi> Load() {
 
 }  // namespace
 
+void* LoadedDriver() { return dlopen(kDriverLibrary, RTLD_LAZY | RTLD_NOLOAD); }
+
 const CudaApi& Cuda() {
   // Racing threads each load a table. Waiting for one another could deadlock against the dynamic
   // linker's lock, which a caller inside a library's constructor holds.

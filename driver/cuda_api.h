@@ -193,6 +193,9 @@ struct CudaApi {
 
 inline constexpr const char* kDriverLibrary = "libcuda.so.1";
 
+// A handle for dlsym. Null until the program has loaded the driver.
+void* LoadedDriver();
+
 // The driver's functions, or another preloaded library's wrappers of them; never the hooks. Loads
 // the driver if the program has not.
 const CudaApi& Cuda();

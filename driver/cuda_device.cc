@@ -32,12 +32,6 @@ class AllOf final : public Marker {
   const std::vector<std::shared_ptr<Marker>> parts_;
 };
 
-std::vector<int> MembersOf(uint64_t devices) {
-  std::vector<int> members;
-  for (; devices != 0; devices &= devices - 1) members.push_back(std::countr_zero(devices));
-  return members;
-}
-
 CUmemLocation LocationOf(int device) {
   CUmemLocation location{};
   location.type = CU_MEM_LOCATION_TYPE_DEVICE;
@@ -81,6 +75,12 @@ absl::StatusOr<int> OpenPageDescriptor(uint64_t handle) {
       Cuda().MemExportToShareableHandle(&descriptor, handle, kDescriptorType, 0);
   if (result != CUDA_SUCCESS) return Check(result, "cuMemExportToShareableHandle");
   return descriptor;
+}
+
+std::vector<int> MembersOf(uint64_t devices) {
+  std::vector<int> members;
+  for (; devices != 0; devices &= devices - 1) members.push_back(std::countr_zero(devices));
+  return members;
 }
 
 absl::Status GrantAccessTo(uint64_t devices, Range range) {

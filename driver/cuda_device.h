@@ -43,6 +43,9 @@ CUmemAllocationProp PageProperties(int device, PageFeatures features);
 // A descriptor for an exportable page, which the caller must close.
 absl::StatusOr<int> OpenPageDescriptor(uint64_t handle);
 
+// The ordinals of the devices whose bits are set.
+std::vector<int> MembersOf(uint64_t devices);
+
 // Opens mapped addresses to the devices whose bits are set, and leaves the others' access alone.
 // Granting a device access again is not harmless: NVIDIA's kernel module takes the old mapping away
 // first, and a running kernel would fault.

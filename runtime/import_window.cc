@@ -1,7 +1,6 @@
 #include "runtime/import_window.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 namespace gpumem {
@@ -107,9 +106,7 @@ absl::Status ImportWindow::Map(Range place, const sharing::Client::Page& page) {
 }
 
 absl::Status ImportWindow::Grant(Range pages, uint64_t devices) {
-  for (uint64_t rest = devices; rest != 0; rest &= rest - 1) {
-    driver_.AddPeer(std::countr_zero(rest));
-  }
+  for (const int device : MembersOf(devices)) driver_.AddPeer(device);
   // One call for each run of pages that lack the same devices.
   auto mappings = Over(pages);
   for (auto first = mappings.begin(); first != mappings.end();) {

@@ -1,7 +1,5 @@
 #include "shim/entry.h"
 
-#include <dlfcn.h>
-
 #include "driver/cuda_api.h"
 #include "shim/cuda/interposers.h"
 #include "shim/native/stacks.h"
@@ -21,6 +19,6 @@ Runtime* StartRuntime() {
   });
 }
 
-bool IsDriverLoaded() { return dlopen(kDriverLibrary, RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
+bool IsDriverLoaded() { return LoadedDriver() != nullptr; }
 
 }  // namespace gpumem

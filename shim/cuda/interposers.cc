@@ -81,7 +81,7 @@ absl::Status CheckRoutes(const Hook& hook, void* driver, DlsymFunction programs_
 absl::Status CheckInterposers() {
   // Our failed lookups are not the program's.
   const absl::Cleanup forget_errors = [] { dlerror(); };
-  void* const driver = dlopen(kDriverLibrary, RTLD_LAZY | RTLD_NOLOAD);
+  void* const driver = LoadedDriver();
   if (driver == nullptr) return absl::OkStatus();
   const auto programs_dlsym = reinterpret_cast<DlsymFunction>(RealDlsym()(RTLD_DEFAULT, "dlsym"));
   const bool resolver_is_wrapped = IsResolverWrapped(driver);

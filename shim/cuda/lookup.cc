@@ -17,9 +17,6 @@
 namespace gpumem::hooks {
 namespace {
 
-// Null until the program has loaded it.
-void* LoadedDriver() { return dlopen(kDriverLibrary, RTLD_LAZY | RTLD_NOLOAD); }
-
 // Whether `hook` leads to `resolved`, which a resolver has given for its ABI.
 bool ForwardsTo(const Hook& hook, const void* resolved) {
   void* const driver = LoadedDriver();
